@@ -1,0 +1,50 @@
+"""Choosing a command and turning its failure into a message and an exit code."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from steelyard.errors import SteelyardError
+
+INTERRUPTED = 130
+
+COMMANDS = {
+    "demo": "train a built-in federation on this machine",
+    "init": "write a federation file for a data file",
+    "plan": "show noise, saving and guarantee, before any training",
+    "simulate": "run the same training in one process, over many seeds",
+    "audit": "attack the real release path and bound epsilon from below",
+    "up": "run a whole federation on this machine, as real processes over mutual TLS",
+    "predict": "apply a finished model to new rows",
+    "provision": "for testbeds: make keys, certificates, ledgers and a bundle per member",
+    "keygen": "make one member's own keys",
+    "ledger": "create or read a silo's privacy ledger",
+    "check": "try a silo's data, task, keys and link, spending nothing",
+    "cloud": "run the cloud",
+    "aggregator": "run one region's aggregator",
+    "client": "run a silo",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="steelyard", description="Train one model across silos that may not share data."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    try:
+        for name, summary in COMMANDS.items():
+            command = commands.add_parser(name, help=summary, description=summary)
+            # Only the chosen command is imported, so that none pays for another's libraries.
+            if words[:1] == [name]:
+                module = importlib.import_module(f"steelyard_cli.commands.{name}")
+                module.add_arguments(command)
+                command.set_defaults(run=module.run)
+        args = parser.parse_args(words or ["--help"])
+        return args.run(args) or 0
+    except SteelyardError as error:
+        print(f"steelyard: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,1 @@
+"""The cloud and the regional aggregator."""

@@ -1,0 +1,1 @@
+"""Private hierarchical federated learning."""

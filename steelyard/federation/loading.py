@@ -1,0 +1,138 @@
+"""Reading and writing the federation file."""
+
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from steelyard.errors import InputError
+from steelyard.federation.schema import Federation
+
+MAX_BYTES = 32 * 2**20
+MAX_VALUES = 5_000_000
+MAX_DEPTH = 20
+_SHOWN_PROBLEMS = 10
+
+
+def load_federation(path: Path) -> Federation:
+    """Paths inside the result are still relative to `path.parent`."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path}: a federation file may hold at most {MAX_BYTES >> 20} MiB.")
+    return parse_federation(text, str(path))
+
+
+def parse_federation(text: str | bytes, source: str = "federation file") -> Federation:
+    try:
+        content = _read_yaml(text)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        raise InputError(f"{source}{line}: {cause}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{source}: this is not readable text. Save it as UTF-8.") from error
+    return validate_federation(content, source)
+
+
+def validate_federation(content: Any, source: str) -> Federation:
+    if not isinstance(content, dict):
+        raise InputError(f"{source}: expected `regions:` and `privacy:` at the top of the file.")
+    try:
+        return Federation.model_validate(content)
+    except ValidationError as error:
+        problems = [f"{source}: {_describe(found)}" for found in _root_causes(error.errors())]
+        raise InputError("\n".join(problems[:_SHOWN_PROBLEMS])) from error
+
+
+def render_federation(federation: Federation) -> str:
+    content = federation.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return yaml.dump(content, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+
+
+def _read_yaml(text: str | bytes) -> Any:
+    """Keep every scalar as text for the schema to convert: YAML's guesses misread `1e-5` and `NO`.
+
+    Working on events also catches repeated keys, and bounds depth and the growth of aliases.
+    """
+    open_nodes: list[tuple[Any, list[Any], int]] = [(None, [], 0)]
+    anchors: dict[str, tuple[Any, int]] = {}
+    count = 0
+    for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+        first = count
+        count += 1
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value in ("", "~", "null") else event.value
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event, [], first))
+            if len(open_nodes) > MAX_DEPTH:
+                raise _problem(f"nested more than {MAX_DEPTH} deep", event)
+            continue
+        elif isinstance(event, yaml.CollectionEndEvent):
+            event, items, first = open_nodes.pop()
+            value = _mapping(items, event) if isinstance(event, yaml.MappingStartEvent) else items
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise _problem(f"there is no anchor `&{event.anchor}` above", event)
+            value, size = anchors[event.anchor]
+            count += size
+        else:
+            continue
+        if count > MAX_VALUES:
+            raise _problem(f"more than {MAX_VALUES:,} values", event)
+        if event.anchor:
+            anchors[event.anchor] = value, count - first
+        open_nodes[-1][1].append(value)
+    documents = [document for document in open_nodes[0][1] if document is not None]
+    if len(documents) > 1:
+        raise yaml.MarkedYAMLError(problem="holds several documents. Remove the inner `---`")
+    return documents[0] if documents else None
+
+
+def _mapping(items: list[Any], start: yaml.Event) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if not isinstance(key, str):
+            raise _problem("a key in this block is not text. Put it in quotes", start)
+        key = unicodedata.normalize("NFC", key.strip())
+        if key in mapping:
+            raise _problem(f"the key `{key}` is repeated in this block. Keep one", start)
+        mapping[key] = value
+    return mapping
+
+
+def _problem(problem: str, event: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+
+
+def _root_causes(problems: list[ErrorDetails]) -> list[ErrorDetails]:
+    # A list whose only item is wrong is also reported as too short, which would mislead.
+    return [found for found in problems if found["type"] != "too_short"] or problems
+
+
+def _describe(problem: ErrorDetails) -> str:
+    steps = [step for step in problem["loc"] if step not in ("[list]", "[scalar]", "[key]")]
+    key = ".".join(f"item {step + 1}" if isinstance(step, int) else step for step in steps)
+    given = problem["input"]
+    if problem["type"] == "missing":
+        cause = "this key is required. Add it"
+    elif problem["type"] == "value_error":
+        cause = problem["msg"].removeprefix("Value error, ")
+    elif given is None:
+        cause = "no value is given. Give one, or remove the key"
+    elif problem["type"] in ("model_type", "dict_type"):
+        cause = "expected indented `key: value` lines"
+    elif problem["type"] == "tuple_type":
+        cause = "expected a list, such as [a, b]"
+    else:
+        cause = problem["msg"].replace("Input should", "must")
+        if isinstance(given, str):
+            cause += f", but is `{given[:60]}`"
+    return ": ".join(filter(None, [key, cause])) + ("" if cause[-1] in ".?" else ".")

@@ -1,0 +1,177 @@
+"""The federation file as frozen values."""
+
+import hashlib
+import json
+from collections import Counter
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from steelyard.federation.channel import Channel
+from steelyard.federation.fields import Epsilon, Name, Section, suggest
+from steelyard.federation.task import TaskSettings
+from steelyard.federation.training import Training
+
+MAX_SILOS = 1_000_000
+
+Unit = Literal["silo", "record"]
+Address = Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}$")]
+
+
+class Silo(Section):
+    name: Name
+    weight: float = Field(1.0, ge=1e-6, le=1e9)
+    """Its say in the mean, under `weights: declared`."""
+    rows: int | None = Field(None, ge=1, le=10**9)
+    """The declared row count, which `unit: record` divides by. The silo may hold fewer."""
+    epsilon: Epsilon | None = None
+    """Its own budget, in place of `privacy.epsilon`."""
+    data: str | None = None
+    key: Annotated[str, Field(pattern=r"^ed25519:[0-9a-f]{64}$")] | None = None
+    """The public identity key that `steelyard keygen` printed."""
+
+
+def _listed_or_not(given: Any) -> str:
+    return "[list]" if isinstance(given, list | tuple) else "[scalar]"
+
+
+def _bare_name(given: Any) -> Any:
+    return {"name": given} if isinstance(given, str) else given
+
+
+Region = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_SILOS), Tag("[scalar]")]
+    | Annotated[
+        tuple[Annotated[Silo, BeforeValidator(_bare_name)], ...], Field(min_length=1), Tag("[list]")
+    ],
+    Discriminator(_listed_or_not),
+]
+Pools = Annotated[
+    Annotated[Literal["regions", "federation"], Tag("[scalar]")]
+    | Annotated[tuple[Annotated[tuple[Name, ...], Field(min_length=1)], ...], Tag("[list]")],
+    Discriminator(_listed_or_not),
+]
+
+
+class Privacy(Section):
+    epsilon: Epsilon
+    """Each silo's budget, over its whole life."""
+    delta: float = Field(1e-5, ge=1e-15, le=0.1)
+    unit: Unit = "silo"
+    """What the guarantee hides: all of a silo's data, or any one row."""
+    colluders: int = Field(1, ge=0, le=MAX_SILOS)
+    """How many members of a silo's own pool may side with the servers."""
+    pools: Pools = "regions"
+    """Whose sum is the smallest thing that anyone sees."""
+    allocation: Literal["optimal", "uniform"] = "optimal"
+    weights: Literal["equal", "declared", "precision"] = "equal"
+    schedule: Literal["constant", "channel"] = "constant"
+    channel: Channel | None = None
+    disagreement_share: float = Field(0.05, ge=0, le=0.5)
+    """The most of mu^2 that is paid to measure disagreement."""
+
+    @model_validator(mode="after")
+    def _channel_needs_its_schedule(self) -> Self:
+        if self.channel is not None and self.schedule != "channel":
+            raise ValueError("`channel` has no effect. Add `schedule: channel`, or remove it")
+        return self
+
+
+class Network(Section):
+    """Where the servers are reached. No part of the fingerprint, so that a server can move."""
+
+    cloud: Address | None = None
+    aggregators: dict[Name, Address] = Field(default_factory=dict)
+
+
+class Federation(Section):
+    name: Name = "federation"
+    regions: dict[Name, Region] = Field(min_length=1)
+    """Each region's count of silos, or a list of them."""
+    privacy: Privacy
+    training: Training = Training()
+    task: TaskSettings | None = None
+    network: Network = Network()
+
+    def silo_names(self, region: str) -> list[str]:
+        silos = self.regions[region]
+        if isinstance(silos, int):
+            return [f"{region}-{number}" for number in range(1, silos + 1)]
+        return [silo.name for silo in silos]
+
+    @cached_property
+    def silos(self) -> dict[str, Silo]:
+        """Every silo by name, region by region, the counted ones included."""
+        return {
+            silo.name: silo
+            for region, silos in self.regions.items()
+            for silo in (
+                [Silo.model_construct(name=name) for name in self.silo_names(region)]
+                if isinstance(silos, int)
+                else silos
+            )
+        }
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """A hash of the file's meaning: comments, spacing and order do not change it."""
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"network"})
+        for silos in content["regions"].values():
+            if isinstance(silos, list):
+                silos.sort(key=lambda silo: silo["name"])
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
+
+    def changed(self, **sections: Any) -> "Federation":
+        """A validated copy: `changed(privacy={"epsilon": 2})` keeps the section's other keys."""
+        content = self.model_dump(exclude_unset=True)
+        for key, value in sections.items():
+            merges = isinstance(value, dict) and key != "regions"
+            content[key] = (content.get(key) or {}) | value if merges else value
+        return Federation.model_validate(content)
+
+    def with_silos(self, **columns: dict[str, Any]) -> "Federation":
+        """A copy that lists every silo, with values set by name: `with_silos(rows={"a": 9})`."""
+        regions = {
+            region: [
+                self.silos[name].model_dump(exclude_unset=True)
+                | {key: values[name] for key, values in columns.items() if name in values}
+                for name in self.silo_names(region)
+            ]
+            for region in self.regions
+        }
+        return self.changed(regions=regions)
+
+    @model_validator(mode="after")
+    def _silos_are_distinct(self) -> Self:
+        count = sum(n if isinstance(n, int) else len(n) for n in self.regions.values())
+        if count > MAX_SILOS:
+            raise ValueError(f"regions: {count:,} silos is past the limit of {MAX_SILOS:,}")
+        names = [name for region in self.regions for name in self.silo_names(region)]
+        if repeated := _first_repeat(names):
+            raise ValueError(f"regions: two silos are called `{repeated}`. Rename one")
+        # One key under two names would count one silo's noise twice.
+        if repeated := _first_repeat([silo.key for silo in self._listed() if silo.key]):
+            raise ValueError(f"regions: two silos have the key {repeated}. Each needs its own")
+        return self
+
+    @model_validator(mode="after")
+    def _regions_exist(self) -> Self:
+        pools = self.privacy.pools
+        pooled = [] if isinstance(pools, str) else [name for group in pools for name in group]
+        for key, names in ("privacy.pools", pooled), ("network", self.network.aggregators):
+            for name in names:
+                if name not in self.regions:
+                    hint = suggest(name, list(self.regions))
+                    raise ValueError(f"{key}: there is no region `{name}`. {hint}")
+        if repeated := _first_repeat(pooled):
+            raise ValueError(f"privacy.pools: `{repeated}` is listed twice. Keep one")
+        return self
+
+    def _listed(self) -> list[Silo]:
+        listed = (silos for silos in self.regions.values() if not isinstance(silos, int))
+        return [silo for silos in listed for silo in silos]
+
+
+def _first_repeat(names: list[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)

@@ -1,0 +1,1 @@
+"""Tasks, local training, the server step and the simulator."""

@@ -1,0 +1,1 @@
+"""Keys, the neighbour graph, integer encoding and masks. No gRPC, no torch."""

@@ -1,0 +1,1 @@
+"""Accounting, allocation, schedules, clipping, noise and the ledger. No gRPC, no torch."""

@@ -1,0 +1,65 @@
+"""Who adds the noise, and what each silo pays for it. Pure functions of public values.
+
+`noise` always means sqrt(S) / R: the standard deviation, at radius 1, of the noise that is
+still in a pool's weighted sum after the colluders have taken theirs out. The per-region
+allocation is that of Rangwala, Sinnott and Buyya (arXiv 2506.19260).
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from steelyard.arrays import Float64, Indices
+from steelyard.federation.topology import Pool, Topology
+
+
+def honest_count(members: int, colluders: int) -> int:
+    return max(1, members - colluders)
+
+
+def share_sigma(noise: float, members: int, colluders: int) -> float:
+    """The noise that each member adds to its weighted update."""
+    return float(noise / honest_count(members, colluders) ** 0.5)
+
+
+def charges(pool: Pool, roster: Indices, noise: float) -> Float64:
+    """Each member's cost in mu."""
+    return pool.sensitivities[roster] / noise
+
+
+def least_noise(pool: Pool, roster: Indices, allowances: Float64) -> float:
+    """The least noise that keeps each member within its allowance, a mu for this round."""
+    return float(np.max(pool.sensitivities[roster] / allowances))
+
+
+def allocate(topology: Topology, pool: Pool, roster: Indices, allowances: Float64) -> float:
+    """The pool's noise for one round, under the federation's `allocation`."""
+    noise = least_noise(pool, roster, allowances)
+    if topology.federation.privacy.allocation == "optimal":
+        return noise
+    return max(noise, _uniform_sigma(topology) * _reach(pool, roster, topology.colluders))
+
+
+def closed_form_saving(topology: Topology) -> float:
+    """The share of variance that `optimal` saves over `uniform`, at one budget, no colluders."""
+    largest = np.array([np.max(pool.weights**2) for pool in topology.pools])
+    total = np.array([np.sum(pool.weights**2) for pool in topology.pools])
+    saving = 1 - largest.sum() / total.sum() / np.max(largest / total)
+    return max(0.0, round(float(saving), 12))
+
+
+@lru_cache(maxsize=8)
+def _uniform_sigma(topology: Topology) -> float:
+    """The one noise level, on each silo's own update, that is enough for the neediest pool."""
+    rounds = topology.federation.training.rounds
+    return max(
+        least_noise(pool, pool.everyone, pool.budgets / rounds**0.5)
+        / _reach(pool, pool.everyone, topology.colluders)
+        for pool in topology.pools
+    )
+
+
+def _reach(pool: Pool, roster: Indices, colluders: int) -> float:
+    """The pool's noise when each member adds a sigma of 1 to its own update."""
+    mean_square = np.mean(pool.weights[roster] ** 2)
+    return float(np.sqrt(mean_square * honest_count(len(roster), colluders)))

@@ -1,0 +1,1 @@
+"""The wire format, TLS and streaming."""
