@@ -45,6 +45,11 @@ class Clipping:
         # Updates that fill the radius give their disagreement away in the released mean.
         return cls(fill, centred, 0.0 if fill else privacy.disagreement_share)
 
+    @property
+    def disagreement_scale(self) -> float:
+        """The last coordinate runs from minus this, at the reference, to plus this."""
+        return float(UNIT_NORM * self.share**0.5)
+
     def payload_size(self, parameters: int) -> int:
         return parameters + (self.share > 0)
 
@@ -79,7 +84,7 @@ class Clipping:
     def disagreement_coordinates(self, distances: Float64, terms: Terms) -> Float64:
         """min(1, d^2 / D^2), moved to the range -1 to 1 and scaled to its share."""
         measured = np.minimum(1, (distances / terms.spread) ** 2)
-        coordinates: Float64 = UNIT_NORM * self.share**0.5 * (2 * measured - 1)
+        coordinates: Float64 = self.disagreement_scale * (2 * measured - 1)
         return coordinates
 
 

@@ -1,0 +1,141 @@
+"""Each round's radius, reference and noise, from the federation file and earlier releases alone."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from steelyard.arrays import Float32, Floats, Indices
+from steelyard.federation.topology import Pool, Topology
+from steelyard.learning.merging import Merged, merge
+from steelyard.privacy.channel import GREATEST_NOISE, GREATEST_RADIUS, ChannelLimits
+from steelyard.privacy.clipping import Clipping, Terms
+from steelyard.privacy.disagreement import (
+    Estimate,
+    free_disagreement,
+    paid_disagreement,
+)
+from steelyard.privacy.radius import SpreadBelief, radius_share
+from steelyard.privacy.release import Release
+
+
+class ConstantSchedule:
+    """One radius throughout. The reference serves only to measure disagreement."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.clipping = Clipping.of(topology.federation)
+        self.rounds = topology.federation.training.rounds
+        self.radius = topology.federation.training.clip
+        self.spread = 2 * self.radius
+        self._reference: Float32 | None = None
+        self._reference_norm = 0.0
+
+    def terms(self, pool: Pool) -> Terms:
+        # Silos need the reference only when they pay to measure their distance from it.
+        return Terms(self.radius, self._reference if self.clipping.share else None, self.spread)
+
+    def noise(self, pool: Pool, roster: Indices, allocated: float, known: Estimate | None) -> float:
+        return allocated
+
+    def disagreement(self, release: Release) -> Estimate | None:
+        terms = Terms(self.radius, self._reference, self.spread)
+        if self.clipping.fill:
+            return free_disagreement(release, terms, self._reference_norm)
+        return paid_disagreement(release, self.clipping, terms) if self.clipping.share else None
+
+    def follow(self, releases: Sequence[Release], merged: Merged, found: Estimate | None) -> float:
+        """Take in a round's releases. Returns the share of their update that the server applies."""
+        if found is not None:
+            # The true mean lies within the radius. What sticks out is noise.
+            self._reference = merged.update * (self.radius / max(merged.norm, self.radius))
+            self._reference_norm = min(merged.norm, self.radius)
+        return 1.0
+
+    def begin(self, rounds_done: int) -> None:
+        pass
+
+    def state(self) -> dict[str, Floats]:
+        if self._reference is None:
+            return {}
+        return {"reference": self._reference, "reference_norm": np.array([self._reference_norm])}
+
+    def restore(self, state: Mapping[str, Floats]) -> None:
+        if "reference" in state:
+            self._reference = state["reference"].astype(np.float32, copy=False)
+            self._reference_norm = float(state["reference_norm"][0])
+
+
+class ChannelSchedule:
+    """Silos send their distance from a reference, within a radius that follows that distance."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.clipping = Clipping.of(topology.federation)
+        self._limits = ChannelLimits(topology)
+        self._settings = self._limits.settings
+        self.rounds = self._limits.rounds
+        self.radius = self._wanted_radius = self._limits.first_radius
+        self._belief = SpreadBelief(self.radius)
+        self._references: dict[str, Float32 | None] = {}
+        own = self._settings.reference == "pool"
+        self._reference_key = {
+            pool.name: f"reference.{pool.name}" if own else "reference" for pool in topology.pools
+        }
+
+    @property
+    def spread(self) -> float:
+        return self._belief.spread
+
+    def terms(self, pool: Pool) -> Terms:
+        return Terms(self.radius, self._references.get(self._reference_key[pool.name]), self.spread)
+
+    def noise(self, pool: Pool, roster: Indices, allocated: float, known: Estimate | None) -> float:
+        # Until something is released, the radius is the only public guess at the distance.
+        distance = self.radius if known is None else max(0.0, known.value) ** 0.5
+        ruled = self._settings.variance(distance) ** 0.5 / self.radius
+        return max(allocated, min(ruled, GREATEST_NOISE * float(pool.sensitivities[roster].max())))
+
+    def disagreement(self, release: Release) -> Estimate | None:
+        if not self.clipping.share:
+            return None
+        return paid_disagreement(release, self.clipping, self.terms(release.pool))
+
+    def follow(self, releases: Sequence[Release], merged: Merged, found: Estimate | None) -> float:
+        """Take in a round's releases. Returns the share of their update that the server applies."""
+        if self._settings.reference == "global":
+            self._references["reference"] = _shrunk(merged)
+        else:
+            for release in releases:
+                mean = merge([release], [self.terms(release.pool)], self.clipping)
+                self._references[self._reference_key[release.pool.name]] = _shrunk(mean)
+        if found is None or self._settings.radius == "fixed":
+            return 1.0
+        belief = self._belief.updated(found.scaled(self.spread**-2))
+        spread = min(max(belief.spread, self._limits.least_radius), GREATEST_RADIUS)
+        self._belief = SpreadBelief(spread, belief.doubt)
+        noise_norm = merged.sigma * len(merged.update) ** 0.5
+        self._wanted_radius = spread * radius_share(noise_norm / self.radius)
+        # A radius that proves too large let in noise to match, which later rounds could not undo.
+        excess = noise_norm**2 / max(merged.norm**2, noise_norm**2, 1e-300)
+        return 1 - excess * max(0.0, 1 - self._wanted_radius / self.radius)
+
+    def begin(self, rounds_done: int) -> None:
+        self.radius = self._limits.confine(self._wanted_radius, rounds_done)
+
+    def state(self) -> dict[str, Floats]:
+        numbers = np.array([self._wanted_radius, self._belief.spread, self._belief.doubt])
+        references = {key: m for key, m in self._references.items() if m is not None}
+        return {"channel": numbers, **references}
+
+    def restore(self, state: Mapping[str, Floats]) -> None:
+        self._wanted_radius, spread, doubt = state["channel"].tolist()
+        self._belief = SpreadBelief(spread, doubt)
+        keys = state.keys() & self._reference_key.values()
+        self._references = {key: state[key].astype(np.float32, copy=False) for key in keys}
+
+
+def _shrunk(mean: Merged) -> Float32 | None:
+    """The mean times the share of it that is surely signal: a cautious James-Stein estimate."""
+    parameters = len(mean.update)
+    noise_square = mean.sigma**2 * (parameters + 2 * (2 * parameters) ** 0.5)
+    if mean.norm**2 <= noise_square:
+        return None
+    return mean.update * (1 - noise_square / mean.norm**2)
