@@ -1,0 +1,139 @@
+"""A silo's payload under `unit: record`."""
+
+import logging
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from steelyard.arrays import Float64
+from steelyard.errors import InputError
+from steelyard.federation import Federation
+from steelyard.learning.parameters import count_parameters
+from steelyard.learning.record.gradients import RowGradients, choose_gradients
+from steelyard.learning.record.pieces import Piece
+from steelyard.learning.record.probing import refuse_known_mixers, refuse_mixing
+from steelyard.learning.task import Rows, Task
+from steelyard.privacy.clipping import Clipping, Terms
+
+log = logging.getLogger(__name__)
+
+# |g - m|^2 is taken as |g|^2 - 2 <g, m> + |m|^2, which cancels where g is near m, and a lying
+# cloud picks m. This share of |g|^2 + |m|^2 is added to it, and dwarfs its rounding error.
+_DISTANCE_SLACK = 1e-8
+# Each row keeps this far inside its bound, which covers rounding in the sums.
+_SUM_MARGIN = 1 - 1e-4
+
+
+class RecordLearner:
+    """Sums the `Clipping` payloads of minus each row's gradient, over the declared row count.
+
+    Replacing one row by anything moves the result by less than 2 / declared rows. A row that
+    raises, or whose gradient is not finite, counts as a zero gradient. No state is kept, and the
+    module runs in evaluation mode.
+    """
+
+    def __init__(self, federation: Federation, task: Task, module: nn.Module) -> None:
+        if task.train is not None:
+            raise InputError(
+                "task: under `unit: record` a round is one step on each row's gradient, so the "
+                "task's own training step cannot run. Remove it, or set `privacy.unit: silo`."
+            )
+        refuse_known_mixers(module)
+        self._module, self._loss = module.eval(), task.loss
+        self._clipping = Clipping.of(federation)
+        self._parameters = count_parameters(module)
+        self._by_shape: dict[object, RowGradients] = {}
+
+    def prepare(self, like: Rows) -> RowGradients:
+        """Get ready for rows of this shape and type. Refuses a model that mixes them."""
+        shape = like.inputs.shape[1:], like.inputs.dtype, like.targets.shape[1:], like.targets.dtype
+        if shape not in self._by_shape:
+            try:
+                refuse_mixing(self._module, like)
+            except InputError:
+                raise
+            except Exception as error:
+                log.warning("the model fails on made-up rows, so mixing is unchecked: %s", error)
+            self._by_shape[shape] = choose_gradients(self._module, self._loss, like)
+        return self._by_shape[shape]
+
+    def payload(self, rows: Rows, declared_rows: int, terms: Terms) -> Float64:
+        """At the module's current weights. `rows` may be fewer than declared, never more."""
+        gradients = self.prepare(rows)
+        payload = np.zeros(self._clipping.payload_size(self._parameters))
+        # Gradients point against the update, so they are compared with minus the reference.
+        centre = None
+        if terms.reference is not None:
+            centre = torch.from_numpy(np.negative(terms.reference, dtype=np.float64))
+        bad_rows = 0
+        for start in range(0, len(rows), gradients.batch):
+            batch = slice(start, start + gradients.batch)
+            pieces, failed = _surviving(gradients, rows.inputs[batch], rows.targets[batch])
+            bad_rows += self._add(payload, pieces, failed, centre, terms)
+        if bad_rows:
+            log.error("%d rows failed or had no finite gradient, and count as zero", bad_rows)
+        if self._clipping.share:
+            # A row that was declared but is not there has no disagreement.
+            payload[-1] -= (declared_rows - len(rows)) * self._clipping.disagreement_scale
+        payload *= _SUM_MARGIN / declared_rows
+        return payload
+
+    def _add(
+        self,
+        payload: Float64,
+        pieces: list[Piece],
+        failed: Tensor,
+        centre: Tensor | None,
+        terms: Terms,
+    ) -> int:
+        """Add one batch's payloads, and count its bad rows."""
+        zeros = torch.zeros(len(failed), dtype=torch.float64)
+        squares = sum((piece.squares() for piece in pieces), zeros)
+        bad = failed | ~squares.isfinite()
+        if bad_rows := int(bad.sum()):
+            squares = squares.masked_fill(bad, 0)
+            for piece in pieces:
+                piece.erase(bad)
+        norms = distances = squares.sqrt().numpy()
+        if centre is not None:
+            dots = sum((piece.dots(centre) for piece in pieces), zeros)
+            both = (squares + centre @ centre) * (1 + _DISTANCE_SLACK)
+            distances = (both - 2 * dots).sqrt().numpy()
+
+        clipping = self._clipping
+        factors = clipping.body_factors(distances if clipping.centred else norms, terms)
+        body = torch.from_numpy(payload[: self._parameters])
+        for piece in pieces:
+            body[piece.span] -= piece.weighted_sum(torch.from_numpy(factors))
+        if clipping.centred and centre is not None:
+            body.add_(centre, alpha=factors.sum())
+        if clipping.share:
+            payload[-1] += clipping.disagreement_coordinates(distances, terms).sum()
+        return bad_rows
+
+
+def _surviving(
+    gradients: RowGradients, inputs: Tensor, targets: Tensor
+) -> tuple[list[Piece], Tensor]:
+    """A batch's gradients, and which of its rows raise."""
+    with suppress(Exception):
+        return gradients(inputs, targets), torch.zeros(len(targets), dtype=torch.bool)
+    failed = _failing(gradients, inputs, targets)
+    if failed.all():
+        return [], failed
+    # A good row stands in for the bad ones, so that the batch keeps its shape and its rounding.
+    order = torch.where(failed, failed.int().argmin(), torch.arange(len(failed)))
+    return gradients(inputs[order], targets[order]), failed
+
+
+def _failing(gradients: RowGradients, inputs: Tensor, targets: Tensor) -> Tensor:
+    """Which rows of a batch raise, by halving it."""
+    with suppress(Exception):
+        gradients(inputs, targets)
+        return torch.zeros(len(targets), dtype=torch.bool)
+    if len(targets) == 1:
+        return torch.ones(1, dtype=torch.bool)
+    halves = zip(inputs.chunk(2), targets.chunk(2), strict=True)
+    return torch.cat([_failing(gradients, *half) for half in halves])
