@@ -1,0 +1,100 @@
+"""The user's own functions, which each member loads from its own disk."""
+
+import ast
+import hashlib
+import importlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from steelyard.errors import InputError, SteelyardError
+from steelyard.federation.fields import suggest
+
+_loaded: dict[bytes, ModuleType] = {}
+
+
+def find_function(key: str, reference: str, folder: Path) -> Callable[..., Any]:
+    """`reference` is `file.py:name` or `package.module:name`, the value of `task.<key>`."""
+    where, _, name = reference.rpartition(":")
+    with blaming(key, reference):
+        path = source_file(reference, folder)
+        module = _load(key, path) if path else importlib.import_module(where)
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        names = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
+        hint = suggest(name, names) if names else "Define it there."
+        raise InputError(f"task.{key}: {where} has no function `{name}`. {hint}")
+    return function
+
+
+def source_file(reference: str, folder: Path) -> Path | None:
+    """None where the function is in an installed package."""
+    where = reference.rpartition(":")[0]
+    beside = folder / f"{where}.py"
+    return folder / where if where.endswith(".py") else beside if beside.is_file() else None
+
+
+def local_sources(path: Path) -> set[Path]:
+    """The file, and the modules and packages beside it that it imports, however indirectly."""
+    found, waiting = {path}, [path]
+    while waiting:
+        for node in ast.walk(ast.parse(waiting.pop().read_bytes())):
+            if isinstance(node, ast.Import):
+                names = [alias.name for alias in node.names]
+            else:
+                names = [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+            for top in (name.partition(".")[0] for name in names):
+                files = {*path.parent.glob(f"{top}.py"), *path.parent.glob(f"{top}/**/*.py")}
+                waiting += files - found
+                found |= files
+    return found
+
+
+@contextmanager
+def blaming(key: str, reference: str) -> Iterator[None]:
+    """Turn a failure in the user's code into a message that points at their line."""
+    try:
+        yield
+    except SteelyardError:
+        raise
+    except Exception as error:
+        theirs = {module.__file__ for module in _loaded.values()}
+        frames = traceback.extract_tb(error.__traceback__)
+        stem = Path(reference.rpartition(":")[0]).name
+        lines = [f for f in frames if f.filename in theirs or Path(f.filename).name == stem]
+        where = f" at {lines[-1].filename}, line {lines[-1].lineno}" if lines else ""
+        cure = " Install it on this machine." if isinstance(error, ModuleNotFoundError) else ""
+        raise InputError(
+            f"task.{key}: `{reference}` failed{where}: {type(error).__name__}: "
+            f"{str(error).rstrip('.')}.{cure}"
+        ) from error
+
+
+def _load(key: str, path: Path) -> ModuleType:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"task.{key}: {path} cannot be read: {error.strerror}.") from error
+    path = path.resolve()
+    # By content as well, so that a notebook sees an edit.
+    identity = hashlib.sha256(bytes(path) + b"\0" + source).digest()
+    if identity not in _loaded:
+        module = ModuleType(path.stem)
+        module.__file__ = str(path)
+        # The file's own imports and a DataLoader's workers look for modules by name.
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        ours = sys.modules.get(path.stem) in _loaded.values()
+        if ours or not (path.stem in sys.modules or path.stem in sys.stdlib_module_names):
+            sys.modules[path.stem] = module
+        _loaded[identity] = module
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            _loaded[identity + b"failed"] = _loaded.pop(identity)
+            raise
+    return _loaded[identity]

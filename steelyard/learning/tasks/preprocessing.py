@@ -1,0 +1,111 @@
+"""The whole public recipe that turns a member's file into tensors."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from steelyard.errors import InputError
+from steelyard.federation.task import HEADS, Scaling, TaskSettings
+from steelyard.learning.tasks.labels import Labels
+from steelyard.learning.tasks.loaders import LoaderReader
+from steelyard.learning.tasks.npz import NpzReader
+from steelyard.learning.tasks.records import (
+    Array,
+    Examples,
+    Fitted,
+    Records,
+    finite_rows,
+    tolerate,
+)
+from steelyard.learning.tasks.scaling import Transform, fit_transform
+
+AnyReader = NpzReader | LoaderReader
+
+
+class Preprocessing(Fitted):
+    reader: Annotated[AnyReader, Field(discriminator="kind")]
+    labels: Annotated[Labels, Field(discriminator="kind")]
+    transform: Transform | None = None
+    shape: tuple[int, ...]
+    """Of one row as the model takes it. Unknown, and so empty, with the user's own loader."""
+    dtype: str | None = "float32"
+    """None leaves whole numbers, such as token ids, as they are."""
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def features(self, records: Records) -> Array:
+        features = self.reader.features(records)
+        if self.transform:
+            features = self.transform.apply(features)
+        whole = self.dtype is None and features.dtype.kind == "i"
+        with np.errstate(over="ignore"):
+            features = features.astype(np.int64 if whole else np.float32, copy=False)
+        return features.reshape(len(features), *self.shape) if self.shape else features
+
+    def examples(self, records: Records) -> Examples:
+        """The rows that have a known label and finite features."""
+        records, targets = labelled(records, self.labels)
+        examples = Examples(self.features(records), targets)
+        usable = usable_rows(records, examples.inputs)
+        return examples if usable.all() else examples.take(usable)
+
+
+def labelled(records: Records, labels: Labels) -> tuple[Records, Array]:
+    targets, known = labels.encode(records)
+    return (records, targets) if known.all() else (records.take(known), targets[known])
+
+
+def usable_rows(records: Records, features: Array) -> Array:
+    usable = finite_rows(features)
+    if not usable.all():
+        tolerate(
+            int((~usable).sum()),
+            len(records),
+            f"{records.source}, {records.place(int(usable.argmin()))}: {records.unusable}",
+            "left out",
+            "Mend or remove it.",
+        )
+    return usable
+
+
+def choose_reader(settings: TaskSettings, folder: Path, sample: str | None) -> AnyReader:
+    """`sample` is any of the federation's paths, which need not exist on this machine."""
+    if settings.loader or sample is None:
+        return LoaderReader(loader=settings.loader).within(folder)
+    return NpzReader()
+
+
+def fit_preprocessing(
+    settings: TaskSettings, reader: AnyReader, labels: Labels, public: Records | None
+) -> Preprocessing:
+    reader = reader.fit(public)
+    shape = reader.shape()
+    scaling = settings.scaling or _usual_scaling(settings, reader, public)
+    transform = None
+    if scaling != "none" or settings.components:
+        features = np.empty(0) if public is None else reader.features(public)
+        features = features[finite_rows(features)]
+        if len(features) < 2:
+            key = "components" if settings.components else "scaling"
+            raise InputError(
+                f"task.{key}: this is fitted on public rows, never on a silo's. "
+                f"Name some in `task.public`, or remove `{key}`."
+            )
+        transform = fit_transform(features, scaling, settings.components)
+    if settings.components or settings.model in HEADS:
+        shape = (settings.components or math.prod(shape),)
+    dtype = "float32" if settings.model in HEADS else None
+    return Preprocessing(
+        reader=reader, labels=labels, transform=transform, shape=shape, dtype=dtype
+    )
+
+
+def _usual_scaling(settings: TaskSettings, reader: AnyReader, public: Records | None) -> Scaling:
+    # Arrays for the user's own model are as that model wants them.
+    as_wanted = reader.kind == "npz" and settings.model not in HEADS and not settings.components
+    return "none" if public is None or reader.kind == "loader" or as_wanted else "overall"

@@ -1,0 +1,55 @@
+"""Each member's rows, as tensors."""
+
+import multiprocessing
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from steelyard.errors import InputError
+from steelyard.federation.schema import Federation
+from steelyard.learning.task import Rows
+from steelyard.learning.tasks.dataset import Dataset
+from steelyard.learning.tasks.models import open_task
+from steelyard.learning.tasks.records import Examples
+
+
+def silo_rows(federation: Federation, folder: Path, silo_name: str) -> Rows:
+    """For a silo's own process."""
+    dataset = Dataset(federation, folder)
+    if dataset.settings.functions:
+        # A DataLoader forks its workers by default, and gRPC does not survive a fork.
+        multiprocessing.set_start_method("forkserver", force=True)
+        multiprocessing.set_forkserver_preload(["torch"])
+    return _as_rows(dataset.silo(silo_name))
+
+
+def public_test_rows(federation: Federation, folder: Path) -> Rows | None:
+    test = Dataset(federation, folder).shared.test
+    return None if test is None else _as_rows(test)
+
+
+class Testbed:
+    """Every silo's rows in one process: read once, then dealt for each seed."""
+
+    __test__ = False  # for pytest, which goes by the name
+
+    def __init__(self, federation: Federation, folder: Path) -> None:
+        self._dataset = dataset = Dataset(federation, folder)
+        if dataset.settings.prepared:
+            raise InputError(
+                "task.prepared: a bundle holds one member's rows only. "
+                "Use the federation file that it was provisioned from."
+            )
+        self.task = open_task(federation, folder)
+        self.test = public_test_rows(federation, folder)
+        dealt = set(dataset.dealer.names if dataset.dealer else ())
+        self._own = {n: _as_rows(dataset.silo(n)) for n in federation.silos if n not in dealt}
+
+    def deal(self, rng: np.random.Generator) -> dict[str, Rows]:
+        rows = self._own | {name: _as_rows(hand) for name, hand in self._dataset.deal(rng).items()}
+        return {name: rows[name] for name in self._dataset.federation.silos}
+
+
+def _as_rows(examples: Examples) -> Rows:
+    return Rows(torch.from_numpy(examples.inputs), torch.from_numpy(examples.targets))
