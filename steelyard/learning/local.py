@@ -3,19 +3,21 @@
 import logging
 
 import numpy as np
-import torch
 
 from steelyard.arrays import Float32, Float64
 from steelyard.errors import InputError
 from steelyard.federation import Federation
-from steelyard.learning.modules import build_for_training, fit_rows
+from steelyard.learning.defaults import expected_sigma
+from steelyard.learning.modules import Buffers, build_for_training, fit_rows
 from steelyard.learning.parameters import (
     count_parameters,
     layout_digest,
     read_parameters,
     write_parameters,
 )
+from steelyard.learning.record import RecordLearner
 from steelyard.learning.task import Rows, Task
+from steelyard.learning.trainer import Trainer
 from steelyard.privacy.clipping import Clipping, Terms
 
 __all__ = ["Learner", "layout_digest", "read_parameters", "write_parameters"]
@@ -24,48 +26,49 @@ log = logging.getLogger(__name__)
 
 
 class Learner:
+    """Refuses at start-up a model that cannot work. After that, no data can make it raise."""
+
     def __init__(self, federation: Federation, task: Task, rows: Rows, silo_name: str) -> None:
-        self._federation, self._task, self._name = federation, task, silo_name
+        self._name = silo_name
         self._module = build_for_training(task)
         self._rows = fit_rows(rows, self._module)
         self._clipping = Clipping.of(federation)
         self.parameters = count_parameters(self._module)
         self.layout = layout_digest(self._module)
-        self._record = None
-        if federation.privacy.unit == "record":
-            from steelyard.learning.record import RecordLearner
-
-            self._declared = federation.silos[silo_name].rows or 0
-            if len(rows) > self._declared:
-                raise InputError(f"regions: `{silo_name}` holds more rows than it declares.")
-            self._record = RecordLearner(federation, task, self._module)
+        self._trainer: Trainer | RecordLearner
+        if federation.privacy.unit == "silo":
+            self._trainer = Trainer(federation, task, self._module, expected_sigma(federation))
+            return
+        self._declared = declared_rows(federation, silo_name, rows)
+        self._buffers = Buffers(self._module)
+        self._trainer = RecordLearner(federation, task, self._module)
+        self._trainer.prepare(self._rows)
 
     def payload(self, model: Float32, terms: Terms) -> Float64:
-        """Never raises: dropping out would tell the others something about the data."""
-        write_parameters(self._module, model)
-        if self._record:
-            return self._record.payload(self._rows, self._declared, terms)
+        """Failed training gives a zero update: dropping out would tell something about the data."""
+        if isinstance(self._trainer, RecordLearner):
+            self._buffers.restore()
+            write_parameters(self._module, model)
+            return self._trainer.payload(self._rows, self._declared, terms)
         try:
-            self._train()
-            update = read_parameters(self._module)
-            update -= model
-        except Exception:
+            update = self._trainer.update(model, self._rows, np.random.default_rng())
+        except (Exception, SystemExit):
             log.exception("%s: training failed, so this round's update is zero", self._name)
             update = np.zeros_like(model)
-        return self._clipping.payloads(update[None], terms)[0]
+        if not np.isfinite(update).all():
+            log.error(
+                "%s: training gave NaN or infinity, so this round's update is zero", self._name
+            )
+        payload: Float64 = self._clipping.payloads(update[None], terms)[0]
+        return payload
 
-    def _train(self) -> None:
-        module, rows = self._module, self._rows
-        if not len(rows):
-            return
-        if self._task.train:
-            self._task.train(module, rows)
-            return
-        for _ in range(self._federation.training.local_steps):
-            batch = torch.randperm(len(rows))[:64]
-            module.zero_grad()
-            self._task.loss(module(rows.inputs[batch]), rows.targets[batch]).backward()
-            with torch.no_grad():
-                for parameter in module.parameters():
-                    if parameter.grad is not None:
-                        parameter -= 0.5 * parameter.grad
+
+def declared_rows(federation: Federation, silo_name: str, rows: Rows) -> int:
+    """The count that `unit: record` divides by. With more rows, a payload could pass the radius."""
+    declared = federation.silos[silo_name].rows
+    if declared is None or len(rows) > declared:
+        raise InputError(
+            f"regions: under `unit: record`, `{silo_name}` must declare at least the "
+            f"{len(rows):,} rows that it holds. Set its `rows`."
+        )
+    return declared

@@ -1,14 +1,12 @@
 """Making a user's module fit to train in a silo, or saying why it cannot be."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from steelyard.errors import InputError
 from steelyard.learning.parameters import trainable
 from steelyard.learning.task import Rows, Task
-
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 def build_for_training(task: Task) -> nn.Module:
@@ -23,21 +21,22 @@ def build_for_training(task: Task) -> nn.Module:
     for name, layer in module.named_modules():
         if isinstance(layer, _NormBase) and layer.track_running_stats:
             _hold_statistics(name, layer)
-    # Half precision would round small steps away.
-    if any(parameter.dtype in _HALVES for parameter in trainable(module).values()):
+    # Updates travel as float32, and half precision would round small steps away.
+    if any(parameter.dtype != torch.float32 for parameter in trainable(module).values()):
         module.float()
     return module.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
 
 def fit_rows(rows: Rows, module: nn.Module) -> Rows:
-    """Rows on the module's device, with half precision widened where the module's was."""
-    device = next(module.parameters()).device
-    widened = not any(parameter.dtype in _HALVES for parameter in module.parameters())
-
-    def fit(tensor: Tensor) -> Tensor:
-        return (tensor.float() if widened and tensor.dtype in _HALVES else tensor).to(device)
-
-    return Rows(fit(rows.inputs), fit(rows.targets))
+    """Rows on the module's device, their real numbers in the type of its first parameter."""
+    first = next(module.parameters())
+    inputs, targets = rows.inputs.to(first.device), rows.targets.to(first.device)
+    return Rows(
+        inputs.to(first.dtype)
+        if inputs.is_floating_point() and first.is_floating_point()
+        else inputs,
+        targets.float() if targets.is_floating_point() else targets,
+    )
 
 
 def _check_parameter(name: str, parameter: nn.Parameter) -> None:
@@ -70,3 +69,18 @@ def _hold_statistics(name: str, layer: _NormBase) -> None:
 
 def _leave_training_mode(layer: nn.Module, _inputs: object) -> None:
     layer.eval()
+
+
+class Buffers:
+    """A module's buffers as they were built. The cloud's never change, so a silo's may not drift."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._saved = [
+            (layer, name, buffer.clone())
+            for layer in module.modules()
+            for name, buffer in layer.named_buffers(recurse=False)
+        ]
+
+    def restore(self) -> None:
+        for layer, name, buffer in self._saved:
+            setattr(layer, name, buffer.clone())

@@ -1,0 +1,136 @@
+"""All silos' local work in a round, up to each pool's weighted sum of payloads."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+
+from steelyard.arrays import Float32, Float64, Indices
+from steelyard.federation import Federation
+from steelyard.federation.topology import Pool
+from steelyard.learning.local import declared_rows
+from steelyard.learning.modules import Buffers
+from steelyard.learning.parameters import write_parameters
+from steelyard.learning.record import RecordLearner
+from steelyard.learning.simulator.batched import train_together
+from steelyard.learning.steering import Steering
+from steelyard.learning.task import Rows, Task
+from steelyard.learning.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+Rosters: TypeAlias = Mapping[Pool, Indices]
+Member: TypeAlias = tuple[Pool, int]
+
+_GROUP_VALUES = 2**21
+"""The weights and inputs of the silos that train at once. Larger groups fall out of the cache."""
+_FEW_ROWS = 1024
+
+
+class UpdateSilos:
+    """Under `unit: silo`."""
+
+    def __init__(
+        self, trainer: Trainer, rows: Mapping[str, Rows], rng: np.random.Generator
+    ) -> None:
+        self._trainer, self._rows, self._rng = trainer, rows, rng
+        self._batching = trainer.task.train is None
+        self.failures: list[str] = []
+        """Why each update that counted as zero did so."""
+
+    def totals(self, steering: Steering, rosters: Rosters) -> dict[Pool, Float64]:
+        model, clipping = steering.server.model, steering.clipping
+        totals = {pool: np.zeros(clipping.payload_size(len(model))) for pool in rosters}
+        for pool, members, updates in self.updates(model, rosters):
+            totals[pool] += pool.weights[members] @ clipping.payloads(updates, steering.terms(pool))
+        return totals
+
+    def updates(self, model: Float32, rosters: Rosters) -> Iterator[tuple[Pool, Indices, Float32]]:
+        """Members of a pool with their unclipped updates. A pool may come in several pieces."""
+        for group in self._groups(len(model), rosters):
+            updates = self._train(model, [self._rows[pool.silos[at]] for pool, at in group])
+            broken = np.count_nonzero(~np.isfinite(updates).all(axis=1))
+            self.failures += ["it gave NaN or infinity"] * broken
+            places: dict[Pool, list[int]] = defaultdict(list)
+            for place, (pool, _) in enumerate(group):
+                places[pool].append(place)
+            for pool, own in places.items():
+                yield pool, np.array([group[place][1] for place in own]), updates[own]
+
+    def _groups(self, parameters: int, rosters: Rosters) -> Iterator[list[Member]]:
+        """Silos whose batches have one shape, as many as are worth training at once."""
+        alike: dict[tuple[int, ...], list[Member]] = defaultdict(list)
+        batch_size = self._trainer.training.batch_size
+        for pool, roster in rosters.items():
+            for at in roster.tolist():
+                count, *shape = self._rows[pool.silos[at]].inputs.shape
+                alike[min(count, batch_size), *shape].append((pool, at))
+        for shape, members in alike.items():
+            most = max(1, _GROUP_VALUES // (parameters + int(np.prod(shape))))
+            for start in range(0, len(members), most):
+                yield members[start : start + most]
+
+    def _train(self, model: Float32, silos: list[Rows]) -> Float32:
+        if self._batching and len(silos) > 1 and len(silos[0]):
+            try:
+                return train_together(self._trainer, model, silos, self._rng)
+            except Exception as error:
+                log.info("silos train one by one, as the model cannot be batched: %s", error)
+                self._batching = False
+        return np.stack([self._train_alone(model, rows) for rows in silos])
+
+    def _train_alone(self, model: Float32, rows: Rows) -> Float32:
+        try:
+            return self._trainer.update(model, rows, self._rng)
+        except (Exception, SystemExit) as error:
+            self.failures.append(f"{type(error).__name__}: {error}")
+            return np.zeros_like(model)
+
+
+class RecordSilos:
+    """Under `unit: record`."""
+
+    def __init__(
+        self, federation: Federation, task: Task, module: nn.Module, rows: Mapping[str, Rows]
+    ) -> None:
+        self._module, self._rows, self._buffers = module, rows, Buffers(module)
+        self._declared = {name: declared_rows(federation, name, own) for name, own in rows.items()}
+        self._learner = RecordLearner(federation, task, module)
+        self.failures: list[str] = []
+        """Stays empty: a bad row zeroes only itself, and is logged."""
+
+    def totals(self, steering: Steering, rosters: Rosters) -> dict[Pool, Float64]:
+        self._buffers.restore()
+        write_parameters(self._module, steering.server.model)
+        return {
+            pool: np.sum(
+                [
+                    weight * self._learner.payload(rows, declared, steering.terms(pool))
+                    for rows, declared, weight in self._merged(pool, roster)
+                ],
+                axis=0,
+            )
+            for pool, roster in rosters.items()
+        }
+
+    def _merged(self, pool: Pool, roster: Indices) -> Iterator[tuple[Rows, int, float]]:
+        """Rows, declared count and weight. Small silos whose rows weigh alike add up as one."""
+        alike: dict[object, list[int]] = defaultdict(list)
+        for at in roster.tolist():
+            rows = self._rows[pool.silos[at]]
+            small = len(rows) < _FEW_ROWS
+            alike[(pool.sensitivities[at], rows.inputs.shape[1:]) if small else at].append(at)
+        for members in alike.values():
+            names = [pool.silos[at] for at in members]
+            rows = _joined([self._rows[name] for name in names])
+            yield rows, sum(self._declared[n] for n in names), float(pool.weights[members].sum())
+
+
+def _joined(silos: list[Rows]) -> Rows:
+    if len(silos) == 1:
+        return silos[0]
+    return Rows(torch.cat([s.inputs for s in silos]), torch.cat([s.targets for s in silos]))
