@@ -1,0 +1,1 @@
+"""Attacking the real release path, to bound epsilon from below."""

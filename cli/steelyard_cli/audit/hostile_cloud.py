@@ -1,0 +1,165 @@
+"""Servers that run real silos through a round, and keep all that they and their colluders see."""
+
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from steelyard.arrays import Float32, Float64, Indices, Words
+from steelyard.federation.topology import Pool, Topology
+from steelyard.masking.context import Attempt
+from steelyard.masking.encoding import CHECK_WORDS
+from steelyard.masking.graph import neighbours
+from steelyard.masking.keys import Identity
+from steelyard.masking.masks import apply_masks, pair_seed
+from steelyard.privacy.clipping import Terms
+from steelyard.privacy.consent import Consent
+from steelyard.privacy.ledger import Ledger, blank_ledger
+from steelyard.wire.orders import RUN_BYTES, train_digest, upload_order, vector_hash
+from steelyard.wire.v1.round_pb2 import Train
+from steelyard_cli.audit.miniature import most_exposed
+from steelyard_cli.audit.planting import PARAMETERS, Bystander, RepeatingSilo, Target, World
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """One round, less the known payloads of other silos. Arrays have one row for each copy."""
+
+    honest_sum: Float32
+    """The pool's sum, less the colluders' uploads and noise."""
+    own_upload: Float32
+    """The target's upload, less its self mask and the masks that it shares with colluders."""
+    unmasked: Float32
+    """The target's upload with no mask at all, which no server sees. It is a control."""
+    release: Float64
+    """The first copy of the whole sum, as an honest cloud would have it."""
+    sigma: float
+
+
+class HostileCloud:
+    """One pool in one world. Ledgers are in memory, and keys are made for the occasion."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        pool: Pool,
+        identities: Mapping[str, Identity],
+        world: World,
+        copies: int,
+    ) -> None:
+        self._topology, self._pool, self._copies = topology, pool, copies
+        self._run = secrets.token_bytes(RUN_BYTES)
+        self._attempts = 0
+        self.position = most_exposed(pool)
+        # The target's nearest neighbours in the mask graph know the most of its masks.
+        gaps = np.abs(pool.everyone - self.position)
+        nearest = np.argsort(np.minimum(gaps, len(gaps) - gaps), kind="stable")
+        self.colluders: Indices = nearest[1 : 1 + topology.colluders]
+
+        bystander = Bystander(topology.federation)
+        planted = Target(topology.federation, pool.silos[self.position], world)
+        self._silos = []
+        for position, name in enumerate(pool.silos):
+            ledger = Ledger(blank_ledger(Consent.asked_by(topology, name)), Path("audit"))
+            learner = planted if position == self.position else bystander
+            self._silos.append(RepeatingSilo(topology, name, identities[name], ledger, learner))
+            self._silos[-1].copies = copies
+        self.target = self._silos[self.position]
+
+    @property
+    def spent(self) -> Float64:
+        return np.array([silo.ledger.spent for silo in self._silos])
+
+    def train(self, number: int, terms: Terms, ready: Indices) -> None:
+        model = np.zeros(PARAMETERS, np.float32)
+        order = Train(
+            run=self._run,
+            round=number,
+            parameters=PARAMETERS,
+            layout=self.target.learner.layout,
+            radius=terms.radius,
+            spread=terms.spread,
+            has_reference=terms.reference is not None,
+        )
+        self._digest = train_digest(order, vector_hash(model), vector_hash(terms.reference))
+        order.digest = self._digest
+        vectors = model if terms.reference is None else np.concatenate([model, terms.reference])
+        for position in ready:
+            self._silos[position].train(order, vectors)
+
+    def abandon(self, roster: Indices, noise: float, lost: int) -> Float32:
+        """The sum of the uploads of an attempt in which one silo is lost. None is opened."""
+        attempt = self._attempt(roster, noise)
+        order = upload_order(attempt)
+        arrived = [self._silos[position].upload(order) for position in roster if position != lost]
+        return self._decoded(attempt, _added(arrived))
+
+    def release(self, roster: Indices, noise: float) -> Seen:
+        attempt = self._attempt(roster, noise)
+        order = upload_order(attempt)
+        opened = {}
+        for position in roster.tolist():
+            silo = self._silos[position]
+            opened[position] = silo.upload(order).copy()
+            apply_masks(opened[position], subtract=[silo.open(attempt.context)])
+        everyone = set(opened)
+        colluders = everyone & set(self.colluders.tolist())
+
+        whole = _added(opened.values())
+        honest = whole.copy()
+        for position in colluders:
+            honest -= self._without_masks(attempt, position, opened[position], everyone)
+        others = everyone - colluders - {self.position}
+        known = sum(self._pool.weights[p] * self._silos[p].clipped for p in others)
+        own = opened[self.position]
+        return Seen(
+            self._decoded(attempt, honest) - np.asarray(known, np.float32),
+            self._decoded(attempt, self._without_masks(attempt, self.position, own, colluders)),
+            self._decoded(attempt, self._without_masks(attempt, self.position, own, everyone)),
+            self._decoded(attempt, whole)[0].astype(np.float64),
+            attempt.encoding.sum_sigma,
+        )
+
+    def _attempt(self, roster: Indices, noise: float) -> Attempt:
+        self._attempts += 1
+        keys = [self._silos[position].key for position in roster]
+        return Attempt(
+            self._topology,
+            self._pool,
+            self._digest,
+            self._attempts,
+            noise,
+            roster,
+            b"".join(key.public for key in keys),
+            b"".join(key.signature for key in keys),
+        )
+
+    def _without_masks(
+        self, attempt: Attempt, position: int, upload: Words, peers: set[int]
+    ) -> Words:
+        """An opened upload, less the pair masks that it shares with `peers`."""
+        silo, roster, words = self._silos[position], attempt.roster, upload.copy()
+        place = int(np.searchsorted(roster, position))
+        for other in neighbours(place, len(roster), self._topology.colluders):
+            if roster[other] in peers:
+                peer = self._silos[roster[other]]
+                secret = silo.key.secret_with(peer.name, peer.key.public, peer.key.signature)
+                seeds = [pair_seed(secret, attempt.context, silo.name, peer.name)]
+                apply_masks(words, *(((), seeds) if place < other else (seeds, ())))
+        return words
+
+    def _decoded(self, attempt: Attempt, words: Words) -> Float32:
+        # Unlike an honest cloud, this one also reads sums whose masks did not cancel.
+        signed = words[:-CHECK_WORDS].view(f"<i{words.itemsize}").reshape(self._copies, -1)
+        decoded: Float32 = np.multiply(signed, 1 / attempt.encoding.scale, dtype=np.float32)
+        return decoded
+
+
+def _added(uploads: Iterable[Words]) -> Words:
+    first, *rest = uploads
+    total = first.copy()
+    for upload in rest:
+        total += upload
+    return total
