@@ -163,8 +163,8 @@ class Dataset:
             )
         if self.federation.privacy.unit == "record" and len(examples) > (silo.rows or np.inf):
             raise InputError(
-                f"{source}: holds {len(examples):,} rows, but `{name}` declares `rows: {silo.rows}`. "
-                "Under `unit: record` a silo may hold no more than it declares. Raise `rows`."
+                f"{source}: holds {len(examples):,} rows, but `{name}` declares {silo.rows:,}. "
+                "Under `unit: record` a silo may hold no more than it declares. Raise its `rows`."
             )
         return examples
 

@@ -31,11 +31,12 @@ class Classes(Fitted):
         targets = words.look_up(labels, self.positions)
         unknown = np.flatnonzero(targets == words.UNKNOWN)
         if len(unknown):
+            classes = ", ".join(map(quoted, self.names[:12]))
             tolerate(
                 len(unknown),
                 len(records),
                 f"{records.source}, {records.place(unknown[0])}: the label "
-                f"{quoted(labels[unknown[0]])} is none of {', '.join(map(quoted, self.names[:12]))}",
+                f"{quoted(labels[unknown[0]])} is none of {classes}",
                 "left out",
                 "Correct it, or list it in `task.classes`.",
             )

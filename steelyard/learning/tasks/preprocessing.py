@@ -9,6 +9,8 @@ from pydantic import Field
 
 from steelyard.errors import InputError
 from steelyard.federation.task import HEADS, Scaling, TaskSettings
+from steelyard.learning.tasks.encoding import Encoder
+from steelyard.learning.tasks.images import ImageReader
 from steelyard.learning.tasks.labels import Labels
 from steelyard.learning.tasks.loaders import LoaderReader
 from steelyard.learning.tasks.npz import NpzReader
@@ -21,8 +23,12 @@ from steelyard.learning.tasks.records import (
     tolerate,
 )
 from steelyard.learning.tasks.scaling import Transform, fit_transform
+from steelyard.learning.tasks.tables import TableReader
 
-AnyReader = NpzReader | LoaderReader
+AnyReader = NpzReader | TableReader | ImageReader | LoaderReader
+
+_TABLES = (".csv", ".tsv", ".txt")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 
 
 class Preprocessing(Fitted):
@@ -77,7 +83,24 @@ def choose_reader(settings: TaskSettings, folder: Path, sample: str | None) -> A
     """`sample` is any of the federation's paths, which need not exist on this machine."""
     if settings.loader or sample is None:
         return LoaderReader(loader=settings.loader).within(folder)
-    return NpzReader()
+    suffix = Path(sample).suffix.lower()
+    encoder = Encoder.named(settings.encoder, folder) if settings.encoder else None
+    if suffix in _WORKBOOKS:
+        raise InputError(f"{folder / sample}: save this table as `CSV UTF-8`, and name that file.")
+    if suffix == ".npz":
+        if settings.label or encoder:
+            raise InputError("task: an .npz data set takes no `label` or `encoder`. Remove them.")
+        return NpzReader()
+    if settings.label:
+        return TableReader.of(settings, settings.label, encoder)
+    if suffix in _TABLES:
+        raise InputError(f"task.label: name the column of {sample} that is to be predicted.")
+    if encoder is None:
+        raise InputError(
+            f"task: say what {sample} holds. A table needs `label`, a folder of images needs "
+            "`encoder`, such as microsoft/resnet-50, and anything else but .npz needs a `loader`."
+        )
+    return ImageReader(encoder=encoder)
 
 
 def fit_preprocessing(
@@ -108,4 +131,6 @@ def fit_preprocessing(
 def _usual_scaling(settings: TaskSettings, reader: AnyReader, public: Records | None) -> Scaling:
     # Arrays for the user's own model are as that model wants them.
     as_wanted = reader.kind == "npz" and settings.model not in HEADS and not settings.components
-    return "none" if public is None or reader.kind == "loader" or as_wanted else "overall"
+    # A table's numbers are already scaled, column by column.
+    scaled = reader.kind == "table" and reader.encoder is None and not settings.components
+    return "none" if public is None or reader.kind == "loader" or as_wanted or scaled else "overall"

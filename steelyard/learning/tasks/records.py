@@ -40,6 +40,10 @@ class Records:
         """Where the owner of the file finds this row."""
         return f"row {row + 1}"
 
+    def locations(self) -> tuple[str, Array]:
+        """A heading, and what names each row in a table of predictions."""
+        return "row", np.arange(1, len(self) + 1)
+
     def given_labels(self) -> Array:
         if self.labels is None:
             raise InputError(f"{self.source}: these rows have no labels. Add them.")

@@ -1,0 +1,142 @@
+"""Running a frozen Hugging Face model. Only safetensors weights load, and no code from the hub.
+
+A row's vector must not depend on the other rows, even by rounding, which varies with a batch's
+shape. So a text is padded by its own length alone, and a short batch is filled up.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from steelyard.arrays import Float32
+from steelyard.errors import InputError
+from steelyard.learning.tasks.encoding import Batches
+
+_MOST_TOKENS = 256
+_TOKEN_STEP = 8
+_BATCH_TOKENS = 1024
+_BATCH_IMAGES = 4
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def encode_texts(name: str, texts: Sequence[str]) -> Batches:
+    """The mean over a text's tokens of the last hidden state, scaled to length 1."""
+    tokenizer, model = _load(name, "AutoTokenizer"), _load_model(name)
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
+    most = min(_MOST_TOKENS, tokenizer.model_max_length)
+    padding = tokenizer.pad_token_id or 0
+    with _encoding(name, "text"):
+        # Tokenisers read all of a text before they cut it.
+        cut = [text[: 20 * most] for text in texts]
+        tokens = [
+            ids or [padding] for ids in tokenizer(cut, truncation=True, max_length=most).input_ids
+        ]
+    by_length = defaultdict(list)
+    for row, ids in enumerate(tokens):
+        by_length[min(most, len(ids) + -len(ids) % _TOKEN_STEP)].append(row)
+    for length, rows in by_length.items():
+        size = _BATCH_TOKENS // length
+        for start in range(0, len(rows), size):
+            batch = rows[start : start + size]
+            filled = [tokens[row] for row in _filled(batch, size)]
+            inputs = torch.tensor([ids + [padding] * (length - len(ids)) for ids in filled])
+            mask = torch.arange(length) < torch.tensor([[len(ids)] for ids in filled])
+            inputs, mask = inputs.to(_DEVICE), mask.to(_DEVICE)
+            with _encoding(name, "text"):
+                states = model(input_ids=inputs, attention_mask=mask.long()).last_hidden_state
+            yield batch, _unit_vectors((states * mask[..., None]).sum(1))[: len(batch)]
+
+
+def encode_images(name: str, paths: Sequence[Path]) -> Batches:
+    """The pooled last feature map or, from a transformer, the first token, scaled to length 1."""
+    for start in range(0, len(paths), _BATCH_IMAGES):
+        rows = range(start, min(start + _BATCH_IMAGES, len(paths)))
+        images = {row: image for row in rows if (image := open_image(paths[row]))}
+        if images:
+            vectors = _image_vectors(name, _filled(list(images.values()), _BATCH_IMAGES))
+            yield list(images), vectors[: len(images)]
+
+
+def encode_blank_image(name: str) -> Float32:
+    return _image_vectors(name, [Image.new("RGB", (64, 64))])
+
+
+def open_image(path: Path) -> Image.Image | None:
+    """Upright, as 8-bit RGB, with white behind what is transparent. None if it is unreadable."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = image.convert("RGBA")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
+    # Processors scale the short side up before they crop, which would make a strip enormous.
+    longest = 4 * min(image.size)
+    left, top = (max(0, side - longest) // 2 for side in image.size)
+    image = image.crop((left, top, image.width - left, image.height - top))
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+def _image_vectors(name: str, images: list[Image.Image]) -> Float32:
+    processor, model = _load(name, "AutoImageProcessor"), _load_model(name)
+    model = getattr(model, "vision_model", model)
+    with _encoding(name, "images"):
+        pixels = processor(images, return_tensors="pt").pixel_values
+        states = model(pixels.to(_DEVICE, memory_format=torch.channels_last)).last_hidden_state
+    return _unit_vectors(states.mean((2, 3)) if states.ndim == 4 else states[:, 0])
+
+
+def _filled(batch: list[Any], size: int) -> list[Any]:
+    return batch + batch[:1] * (size - len(batch))
+
+
+def _unit_vectors(vectors: Tensor) -> Float32:
+    return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
+
+
+@lru_cache(maxsize=1)
+def _load_model(name: str) -> Any:
+    model = _load(name, "AutoModel", use_safetensors=True, dtype=torch.float32)
+    return model.eval().to(_DEVICE, memory_format=torch.channels_last)
+
+
+@lru_cache(maxsize=2)
+def _load(name: str, loader: str, **options: Any) -> Any:
+    repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    # Its report of the classifier weights that a backbone leaves unused would only alarm.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return getattr(transformers, loader).from_pretrained(
+            repository, revision=revision or None, trust_remote_code=False, **options
+        )
+    except (OSError, ValueError, KeyError, TypeError, ImportError) as error:
+        raise InputError(
+            f"task.encoder: `{name}` cannot be loaded with {loader}: {_first_line(error)} Name a "
+            "model for this kind of data that has safetensors weights, on the hub or in a folder."
+        ) from error
+
+
+@contextmanager
+def _encoding(name: str, what: str) -> Iterator[None]:
+    try:
+        with torch.inference_mode():
+            yield
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"task.encoder: `{name}` cannot encode {what}: {_first_line(error)} Choose another."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") + "."

@@ -1,0 +1,190 @@
+"""Splitting a CSV file into cells.
+
+The header row alone decides the delimiter, and a malformed row is skipped without its neighbours.
+"""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from steelyard.arrays import Indices
+from steelyard.errors import InputError
+from steelyard.learning.tasks.records import tolerate
+from steelyard.learning.tasks.words import name_key
+
+DELIMITERS = ",;\t|"
+MAX_COLUMNS = 20_000
+_HEADER_LINES = 100
+_BLOCK_ROWS = 20_000
+
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    names: list[str]
+    columns: list[pa.ChunkedArray]
+    lines: Indices
+    """Where each row starts in the file, counting from 1."""
+    delimiter: str
+
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """Of the columns, by the key of their name."""
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(name_key(name), []).append(position)
+        return positions
+
+
+def read_sheet(
+    path: Path, encoding: str, wanted: Collection[str], header: Sequence[str] | None = None
+) -> Sheet:
+    """The header row is the first that names the most of `wanted`, unless `header` gives one."""
+    text = _read_text(path, encoding)
+    *opening, _ = f"{text}\n".split("\n", _HEADER_LINES)
+    opening = [f"{line}\n" for line in opening]
+    if header:
+        names, delimiter, skipped = list(header), _steadiest_delimiter(opening), 0
+    else:
+        names, delimiter, skipped = _find_header(opening, {name_key(name) for name in wanted})
+    if not any(names):
+        raise InputError(f"{path}: is empty. Even a table with no rows needs its header row.")
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{path}: has over {MAX_COLUMNS:,} columns. Save it as .npz instead.")
+    body = text[sum(map(len, opening[:skipped])) :].rstrip("\n")
+    table = _split_regular(body, delimiter, len(names))
+    if table is None:
+        table, lines = _split_any(path, body, delimiter, len(names), skipped)
+    else:
+        lines = np.arange(len(table))
+    return Sheet(names, table.columns, lines + skipped + 1, delimiter)
+
+
+def _read_text(path: Path, encoding: str) -> str:
+    try:
+        return path.read_text(encoding)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{path}: is not {encoding.removesuffix('-sig').upper()} text. Save it as `CSV UTF-8`, "
+            "or name its encoding in `task.encoding`, such as cp1252 or utf-16."
+        ) from error
+
+
+def _find_header(opening: list[str], wanted: set[str]) -> tuple[list[str], str, int]:
+    """The names, the delimiter, and the count of lines up to the header's end."""
+
+    def merit(candidate: tuple[list[str], str, int]) -> tuple[int, int]:
+        keys = {name_key(name) for name in candidate[0]}
+        # With little to look for, a title may match too, but a header has more words.
+        words = sum(any(map(str.isalpha, key)) for key in keys) if len(wanted) < 2 else 0
+        return len(keys & wanted), words
+
+    best: tuple[list[str], str, int] = ([], ",", 0)
+    for delimiter in DELIMITERS if wanted else _steadiest_delimiter(opening):
+        for _, end, cells in _records(opening, delimiter):
+            candidate = ([cell.strip() for cell in cells or ()], delimiter, end)
+            if not any(best[0]) or merit(candidate) > merit(best):
+                best = candidate
+            if len(wanted) > 1 and merit(best)[0] == len(wanted):
+                return best
+    return best
+
+
+def _steadiest_delimiter(opening: list[str]) -> str:
+    def agreeing_rows(delimiter: str) -> int:
+        widths = Counter(len(cells or ()) for _, _, cells in _records(opening, delimiter))
+        return max((rows for width, rows in widths.items() if width > 1), default=0)
+
+    # A comma comes last among equals, since decimal commas are steady too.
+    return max(reversed(DELIMITERS), key=agreeing_rows)
+
+
+def _split_regular(body: str, delimiter: str, width: int) -> pa.Table | None:
+    """Several times faster than `_split_any`, and the same wherever each line is one full row."""
+    if '"' in body and (f'{delimiter} "' in body or '  "' in body or '\n "' in f"\n{body}"):
+        return None
+    names = [str(position) for position in range(width)]
+    # A last row of empty cells, which a quote that never closes would swallow.
+    content = f"{body}\n{delimiter * (width - 1)}\n".encode()
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table[:-1] if len(table) == content.count(b"\n") else None
+
+
+def _split_any(
+    path: Path, body: str, delimiter: str, width: int, skipped: int
+) -> tuple[pa.Table, Indices]:
+    starts: list[int] = []
+    malformed: list[int] = []
+
+    def full_rows() -> Iterator[list[str]]:
+        for start, _, cells in _records(io.StringIO(f"{body}\n").readlines(), delimiter):
+            if cells is None or (len(cells) > width and "".join(cells[width:]).strip()):
+                malformed.append(start)
+            else:
+                starts.append(start)
+                yield cells if len(cells) == width else (cells + [""] * width)[:width]
+
+    rows, blocks = full_rows(), []
+    while block := list(islice(rows, _BLOCK_ROWS)):
+        blocks.append([pa.array(column, pa.string()) for column in zip(*block, strict=True)])
+    if malformed:
+        tolerate(
+            len(malformed),
+            len(malformed) + len(starts),
+            f"{path}, line {skipped + malformed[0] + 1}: the row has more cells than the "
+            f"{width} in the header, or a quote that does not close",
+            "left out",
+            f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it.",
+        )
+    columns = {
+        str(position): pa.chunked_array([block[position] for block in blocks], pa.string())
+        for position in range(width)
+    }
+    return pa.table(columns), np.array(starts, np.intp)
+
+
+def _records(lines: list[str], delimiter: str) -> Iterator[tuple[int, int, list[str] | None]]:
+    """Each record's first line, the line after its last, and its cells or None if malformed."""
+
+    def parse(first: int, last: int, *, strict: bool = False) -> Any:
+        source = map(lines.__getitem__, range(first, last))
+        return csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    start = 0
+    while start < len(lines):
+        offset, reader = start, parse(start, len(lines))
+        for cells in reader:
+            end = offset + reader.line_num
+            if end - start > 1 or (end == len(lines) and "\n" in "".join(cells)):
+                try:
+                    next(parse(start, end, strict=True))
+                except csv.Error:
+                    # A stray quote ran on into the rows below. Skip its line, and start again.
+                    yield start, start + 1, None
+                    start += 1
+                    break
+            yield start, end, cells
+            start = end

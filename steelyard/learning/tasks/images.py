@@ -1,0 +1,79 @@
+"""Data sets held as images, in one folder for each class."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from steelyard.errors import InputError
+from steelyard.learning.tasks.encoding import Encoder
+from steelyard.learning.tasks.records import Array, Parts, Reader, Records
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+
+
+@dataclass(frozen=True, eq=False)
+class Images(Records):
+    """`inputs` holds paths below `source`. An image outside any class's folder has no label."""
+
+    unusable: ClassVar[str] = "is not a readable image"
+
+    def place(self, row: int) -> str:
+        return repr(str(self.inputs[row]))
+
+    def locations(self) -> tuple[str, Array]:
+        return "file", self.inputs
+
+
+class ImageReader(Reader):
+    kind: Literal["images"] = "images"
+    encoder: Encoder
+    width: int = 0
+
+    def read(self, path: Path) -> Images:
+        try:
+            files = [path] if _is_image(path) else sorted(_images_below(path))
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read as a folder: {error.strerror}.") from error
+        folder = path if path.is_dir() else path.parent
+        found = [file.relative_to(folder) for file in files]
+        labels = [file.parts[0] if len(file.parts) > 1 else "" for file in found]
+        return Images(folder, np.array(list(map(str, found)), object), np.array(labels, object))
+
+    def read_public(self, path: Path) -> Parts:
+        parts = {part.name.lower(): part for part in path.glob("*/")}
+        if "train" not in parts:
+            return Parts(self.read(path))
+        public, test = parts.get("public"), parts.get("test") or parts.get("val")
+        return Parts(
+            self.read(parts["train"]),
+            self.read(public) if public else None,
+            self.read(test) if test else None,
+        )
+
+    def fit(self, public: Records | None) -> Self:
+        return self.model_copy(update={"width": self.encoder.image_width()})
+
+    def shape(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    def features(self, records: Records) -> Array:
+        return self.encoder.images([records.source / name for name in records.inputs], self.width)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def _images_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed, unless they lead back up. Hidden files and thumbnails are stray."""
+    above |= {folder.resolve()}
+    for path in folder.iterdir():
+        if path.name.startswith((".", "__MACOSX", "@eaDir")):
+            continue
+        if _is_image(path):
+            yield path
+        elif path.is_dir() and path.resolve() not in above:
+            yield from _images_below(path, above)

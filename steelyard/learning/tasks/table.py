@@ -1,0 +1,133 @@
+"""The rows of a CSV file, by column name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steelyard.arrays import Float64, Indices
+from steelyard.errors import InputError
+from steelyard.federation.fields import suggest
+from steelyard.federation.task import Mark
+from steelyard.learning.tasks import numbers
+from steelyard.learning.tasks.csv_file import Sheet
+from steelyard.learning.tasks.records import Array, Records, quoted, tolerate
+from steelyard.learning.tasks.words import name_key
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Records):
+    """`inputs` holds positions in the sheet, so that taking rows copies no cells."""
+
+    sheet: Sheet
+    label: str
+    declared_mark: Mark | None
+
+    @classmethod
+    def of(cls, path: Path, sheet: Sheet, label: str, declared_mark: Mark | None) -> "Table":
+        """Without blank rows, and without the repeated headers of files that were joined."""
+        rows = np.flatnonzero(~_blank(sheet.columns))
+        table = cls(path, rows, None, sheet, label, declared_mark)
+        if not table.has(label):
+            return table
+        values, which = table.distinct(label)
+        is_name = np.array([name_key(value) == name_key(label) for value in values], bool)
+        repeats = is_name[which]
+        for name, cells in zip(sheet.names, sheet.columns, strict=True):
+            if repeats.any():
+                suspects = cells.take(rows[repeats]).to_pylist()
+                repeats[repeats] = [name_key(cell) == name_key(name) for cell in suspects]
+        return cls(path, rows[~repeats], values[which[~repeats]], sheet, label, declared_mark)
+
+    @property
+    def mark(self) -> Mark:
+        return self.declared_mark or ("," if self.sheet.delimiter == ";" else ".")
+
+    def place(self, row: int) -> str:
+        return f"line {self.sheet.lines[self.inputs[row]]}"
+
+    def locations(self) -> tuple[str, Array]:
+        return "line", self.sheet.lines[self.inputs]
+
+    def has(self, name: str) -> bool:
+        return name_key(name) in self.sheet.positions
+
+    def position(self, name: str) -> int:
+        positions = self.sheet.positions.get(name_key(name), [])
+        if len(positions) > 1:
+            raise InputError(f"{self.source}: two columns are called {quoted(name)}. Rename one.")
+        if not positions:
+            names = [quoted(found)[1:-1] for found in self.sheet.names if found]
+            raise InputError(
+                f"{self.source}: there is no column {quoted(name)}. {suggest(name, names)} "
+                "If the file has no header row, list its columns in `task.header`."
+            )
+        return positions[0]
+
+    def cells(self, name: str) -> pa.ChunkedArray:
+        column = self.sheet.columns[self.position(name)]
+        return column if len(self) == len(column) else column.take(self.inputs)
+
+    def distinct(self, name: str) -> tuple[Array, Indices]:
+        """The column's different cells, and which of them each row has."""
+        encoded = self.cells(name).combine_chunks().dictionary_encode()
+        return np.array(encoded.dictionary.to_pylist(), object), np.asarray(encoded.indices)
+
+    def numbers(self, name: str) -> Float64:
+        """NaN where a cell is missing or holds no number."""
+        cells = self.cells(name)
+        values = numbers.read_numbers(cells, self.mark)
+        bad = np.flatnonzero(np.isinf(values))
+        if len(bad):
+            tolerate(
+                len(bad),
+                int((~np.isnan(values)).sum()),
+                f"{self.source}, {self.place(bad[0])}: {quoted(cells[bad[0]].as_py())} in column "
+                f"{quoted(name)} is not a number",
+                "read as missing",
+                "Correct it, or leave the cell empty.",
+            )
+            values[bad] = np.nan
+        return values
+
+    def given_labels(self) -> Array:
+        self.position(self.label)
+        return super().given_labels()
+
+    def numeric_labels(self) -> Float64:
+        self.refuse_doubtful_numbers([self.label])
+        return self.numbers(self.label)
+
+    def refuse_doubtful_numbers(self, names: Sequence[str]) -> None:
+        """Stop at a 1.234 in these columns unless the file's decimal mark can be relied on."""
+        mark, other = self.mark, numbers.OTHER[self.mark]
+        # Whole columns, so that a part of a table is judged as the table is.
+        columns = {name: self.sheet.columns[self.position(name)] for name in names}
+        if not any(pc.any(pc.match_substring(cells, other)).as_py() for cells in columns.values()):
+            return
+        ours, theirs = (numbers.surely_decimal(self.sheet.columns, m) for m in (mark, other))
+        if theirs > max(ours, 2):
+            marks = mark + other
+        elif not (ours or self.declared_mark or self.sheet.delimiter == ","):
+            marks = other
+        else:
+            return
+        for name, cells in columns.items():
+            if (row := pc.index(numbers.could_be_thousands(cells, marks), True).as_py()) >= 0:
+                raise InputError(
+                    f"{self.source}, line {self.sheet.lines[row]}: {quoted(cells[row].as_py())} in "
+                    f"column {quoted(name)} could have decimals or thousands. Name the decimal "
+                    'mark in `task`, as `decimal: "."` or `decimal: ","`, or save the file with '
+                    f"`{mark}` for decimals and no thousands separators."
+                )
+
+
+def _blank(columns: list[pa.ChunkedArray]) -> Array:
+    blank = np.ones(len(columns[0]), bool)
+    for cells in columns:
+        if blank.any():
+            blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""), bool)
+    return blank
