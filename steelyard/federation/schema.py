@@ -122,6 +122,9 @@ class Federation(Section):
                 silos.sort(key=lambda silo: silo["name"])
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
 
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
     def changed(self, **sections: Any) -> "Federation":
         """A validated copy: `changed(privacy={"epsilon": 2})` keeps the section's other keys."""
         content = self.model_dump(exclude_unset=True)

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEV_INSTALLED := .venv/installed-dev
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint proto
+
+demo: $(INSTALLED)
+	$(BIN)/steelyard demo
+
+test: $(DEV_INSTALLED)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: $(DEV_INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+proto: $(DEV_INSTALLED)
+	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=. \
+		--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:. proto/steelyard/wire/v1/round.proto
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable .
+	touch $@
+
+$(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable '.[dev]'
+	touch $@ $(INSTALLED)

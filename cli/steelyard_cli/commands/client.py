@@ -1,0 +1,31 @@
+import argparse
+from pathlib import Path
+
+from steelyard.bundle import Bundle
+from steelyard_cli import serving
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "bundles",
+        type=Path,
+        nargs="+",
+        metavar="bundle",
+        help="the silo's folder; a testbed's many",
+    )
+    parser.add_argument(
+        "--answer-after",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="never say ready sooner, which hides how long a shorter training took",
+    )
+    serving.add_connect(parser, "the aggregator")
+    serving.add_service_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from steelyard_client.service import serve_silos
+
+    bundles = [Bundle(folder) for folder in args.bundles]
+    serving.serve(args, "silo", lambda options: serve_silos(bundles, options, args.answer_after))

@@ -1,0 +1,25 @@
+import argparse
+from pathlib import Path
+
+from steelyard.federation import load_federation
+from steelyard.testbed.provisioning import Layout, provision
+from steelyard.wire.certificates import CLOUD
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="the federation file")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the bundles")
+
+
+def run(args: argparse.Namespace) -> None:
+    federation = load_federation(args.file)
+    if Layout(args.out).holds(federation):
+        print(f"{args.out} holds this federation already. Its keys and ledgers are kept.")
+        return
+    layout = provision(federation, args.file.parent, args.out)
+    print(
+        f"Made a bundle for each member. Whoever holds {args.out} can play any of them.\n"
+        f"  steelyard cloud {layout.folder(CLOUD)}\n"
+        f"  steelyard aggregator {args.out / 'aggregators'}/REGION\n"
+        f"  steelyard client {args.out / 'silos'}/SILO"
+    )

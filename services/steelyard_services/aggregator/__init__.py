@@ -1,0 +1,1 @@
+"""The regional aggregator. It holds no lasting state and never imports torch."""

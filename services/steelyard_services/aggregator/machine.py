@@ -1,0 +1,299 @@
+"""The aggregator as a state machine: fan out, fan in, add."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from steelyard.federation import Federation
+from steelyard.masking.encoding import CHECK_WORDS, word_type
+from steelyard.masking.masks import SEED_BYTES, apply_masks
+from steelyard.wire.orders import train_bytes
+from steelyard.wire.streaming import (
+    MAX_PARAMETERS,
+    Outbox,
+    ProtocolError,
+    RunningSum,
+    Slot,
+    chunk_frames,
+)
+from steelyard.wire.v1.round_pb2 import (
+    Collect,
+    Finish,
+    Hello,
+    Member,
+    Open,
+    Order,
+    Refusal,
+    Report,
+    Seed,
+    Status,
+    Train,
+)
+
+_MAX_HELLO_BYTES = 256
+
+
+@dataclass(eq=False)
+class _Link:
+    outbox: Outbox
+    hello: Hello
+    spent: float = 0.0
+    ready: bool = False
+    refusal: Refusal | None = None
+
+
+@dataclass(eq=False)
+class _Model:
+    """A Train and its chunks, kept serialised since every silo is sent the same bytes."""
+
+    train: Train
+    received: int = 0
+    frames: dict[int, bytes] = field(default_factory=dict)
+
+    @property
+    def complete(self) -> bool:
+        return self.train.parameters > 0 and self.received == train_bytes(self.train)
+
+    def frames_from(self, offset: int) -> Iterator[bytes]:
+        yield Order(train=self.train).SerializeToString()
+        yield from (frame for start, frame in self.frames.items() if start >= offset)
+
+
+class _Collection:
+    """The region's part of one attempt."""
+
+    def __init__(self, collect: Collect) -> None:
+        self.upload = collect.upload
+        self.context = collect.upload.context
+        self.sum = RunningSum(collect.silos, collect.words, word_type(collect.word_bytes))
+        self.masked = set(collect.silos)
+        """Those whose self mask is still in the sum."""
+        self.open_from: int | None = None
+        """Once the cloud has ordered Open: how much of the sum it holds."""
+
+    @property
+    def may_open(self) -> bool:
+        """After a restart, the uploads must all come in again before anyone else pays."""
+        return self.open_from is not None and not self.sum.missing
+
+
+class Aggregator:
+    def __init__(self, federation: Federation, region: str) -> None:
+        self.federation, self.region = federation, region
+        self.silos = frozenset(federation.silo_names(region))
+        self.links: dict[str, _Link] = {}
+        self.uplink = Outbox()
+        self.uplink.close()
+        self.finished = False
+        self.received_bytes = 0
+        self._model = _Model(Train())
+        self._collection: _Collection | None = None
+        self._changed: set[str] = set()
+        self._greeted: set[str] = set()
+        self._awaited: set[str] = set()
+
+    @property
+    def round(self) -> int:
+        return self._model.train.round
+
+    def tick(self) -> None:
+        """Tell the cloud what has changed. Between ticks, that waits for the step's last answer."""
+        if self._changed and not self.uplink.closed:
+            self.uplink.put(Slot.STATUS, self._status_frames())
+
+    # Towards the cloud
+
+    def connect(self, outbox: Outbox) -> None:
+        self.uplink = outbox
+        hello = Hello(
+            fingerprint=self.federation.fingerprint,
+            held_digest=self._model.train.digest,
+            held_bytes=self._model.received,
+        )
+        outbox.send(Slot.HELLO, Report(hello=hello))
+        self._changed, self._greeted = set(self.silos), set(self.links)
+        if self._collection:
+            self._collection.open_from = None
+        self.tick()
+
+    def obey(self, order: Order) -> None:
+        match order.WhichOneof("kind"):
+            case "train":
+                self._begin_round(order.train)
+            case "chunk":
+                self._store(order)
+            case "collect":
+                self._collect(order.collect)
+            case "open":
+                self._open(order.open)
+            case "finish":
+                self.finished = True
+                for link in self.links.values():
+                    link.outbox.send(Slot.FINISH, order)
+            case _:
+                raise ProtocolError("it sent an order that is not for an aggregator")
+
+    def _begin_round(self, train: Train) -> None:
+        if not 0 < train.parameters <= MAX_PARAMETERS:
+            raise ProtocolError(f"a model may have 1 to {MAX_PARAMETERS:,} parameters")
+        self.finished = False
+        if train == self._model.train:
+            return
+        self._model, self._collection = _Model(train), None
+        self.uplink.drop_from(Slot.TRAIN)
+        for link in self.links.values():
+            link.ready, link.refusal = False, None
+            link.outbox.drop_from(Slot.TRAIN)
+
+    def _store(self, order: Order) -> None:
+        chunk, model = order.chunk, self._model
+        if (chunk.subject, chunk.offset) != (model.train.digest, model.received):
+            return
+        size = len(chunk.data)
+        if not 0 < size <= train_bytes(model.train) - model.received:
+            raise ProtocolError("it sent more than the model holds")
+        model.frames[model.received] = order.SerializeToString()
+        model.received += size
+        if model.complete:
+            self._awaited = set(self.links)
+            for name in self.links:
+                self._send_model(name)
+                self._send_step(name)
+
+    def _collect(self, collect: Collect) -> None:
+        if self._collection and self._collection.context == collect.upload.context:
+            return
+        extra_words = collect.words - self._model.train.parameters - CHECK_WORDS
+        if (
+            collect.upload.digest != self._model.train.digest
+            or collect.word_bytes not in (2, 4)
+            or extra_words not in (0, 1)
+            or not self.silos.issuperset(collect.silos)
+        ):
+            raise ProtocolError("it asked for a sum that does not fit this round or region")
+        self.uplink.drop_from(Slot.UPLOAD)
+        for link in self.links.values():
+            link.outbox.drop_from(Slot.UPLOAD)
+        self._collection = _Collection(collect)
+        self._ask(self._collection.sum.missing)
+
+    def _open(self, order: Open) -> None:
+        collection = self._collection
+        if collection and collection.context == order.context:
+            collection.open_from = order.offset
+            self._continue_opening(collection)
+
+    def _continue_opening(self, collection: _Collection) -> None:
+        if not collection.may_open:
+            return
+        if collection.masked:
+            self._ask(collection.masked)
+        else:
+            total = [collection.sum.total]
+            frames = chunk_frames(Report, collection.context, total, collection.open_from or 0)
+            self.uplink.put(Slot.OPEN, frames)
+
+    def _status_frames(self) -> Iterator[bytes]:
+        """Built when the link is free, so that it says how things stand then."""
+        context = self._collection.context if self._collection else b""
+        members = [self._member(name) for name in self._changed]
+        self._changed, self._greeted = set(), set()
+        status = Status(digest=self._model.train.digest, context=context, members=members)
+        yield Report(status=status).SerializeToString()
+
+    def _member(self, name: str) -> Member:
+        member = Member(name=name)
+        if link := self.links.get(name):
+            member.online, member.spent, member.ready = True, link.spent, link.ready
+            if name in self._greeted:
+                member.hello.CopyFrom(link.hello)
+            if link.refusal:
+                member.refusal.CopyFrom(link.refusal)
+        if (collection := self._collection) and name in collection.sum.received:
+            member.uploaded = name not in collection.sum.missing
+            member.opened = name not in collection.masked
+        return member
+
+    # Towards the silos
+
+    def attach(self, peer: str, hello: Hello, outbox: Outbox) -> None:
+        if hello.ByteSize() > _MAX_HELLO_BYTES:
+            raise ProtocolError("its Hello is too long")
+        if replaced := self.links.get(peer):
+            replaced.outbox.close()
+        self.links[peer] = _Link(outbox, hello)
+        self._changed.add(peer)
+        self._greeted.add(peer)
+        if self.finished:
+            outbox.send(Slot.FINISH, Order(finish=Finish()))
+        elif self._model.complete:
+            self._send_model(peer)
+            self._send_step(peer)
+
+    def detach(self, peer: str, outbox: Outbox) -> None:
+        if peer in self.links and self.links[peer].outbox is outbox:
+            del self.links[peer]
+            self._answered(peer)
+
+    def receive(self, peer: str, report: Report) -> None:
+        link, collection = self.links[peer], self._collection
+        match report.WhichOneof("kind"):
+            case "ready" if report.ready.digest == self._model.train.digest:
+                link.ready, link.spent = True, report.ready.spent
+                self._answered(peer)
+            case "chunk" if collection and report.chunk.subject == collection.context:
+                added = collection.sum.add(peer, report.chunk)
+                self.received_bytes += added
+                if added and peer not in collection.sum.missing:
+                    self._answered(peer)
+                    self._continue_opening(collection)
+            case "seed" if collection and report.seed.context == collection.context:
+                self._unmask(peer, report.seed, collection)
+            case "refusal":
+                link.refusal = Refusal(
+                    subject=report.refusal.subject[:32], reason=report.refusal.reason
+                )
+                self._answered(peer)
+            case "ready" | "chunk" | "seed":
+                pass  # it answers an order that is out of date
+            case _:
+                raise ProtocolError("it sent a report that is not a silo's")
+
+    def _unmask(self, peer: str, seed: Seed, collection: _Collection) -> None:
+        if len(seed.seed) != SEED_BYTES:
+            raise ProtocolError(f"a seed has {SEED_BYTES} bytes")
+        if peer in collection.masked and peer not in collection.sum.missing:
+            apply_masks(collection.sum.total, subtract=[seed.seed])
+            collection.masked.remove(peer)
+            self._answered(peer)
+            if not collection.masked:
+                self._continue_opening(collection)
+
+    def _send_model(self, name: str) -> None:
+        link, model = self.links[name], self._model
+        held = link.hello.held_bytes if link.hello.held_digest == model.train.digest else 0
+        link.hello.ClearField("held_digest")  # it was true when the link came up, and only then
+        link.outbox.put(Slot.TRAIN, model.frames_from(held))
+
+    def _ask(self, names: set[str]) -> None:
+        self._awaited = names & self.links.keys()
+        if self._model.complete:
+            for name in self._awaited:
+                self._send_step(name)
+
+    def _send_step(self, name: str) -> None:
+        collection, outbox = self._collection, self.links[name].outbox
+        if collection is None:
+            return
+        if name in collection.sum.missing:
+            order = Order(upload=collection.upload)
+            order.upload.offset = collection.sum.received[name]
+            outbox.send(Slot.UPLOAD, order)
+        elif name in collection.masked and collection.may_open:
+            outbox.send(Slot.OPEN, Order(open=Open(context=collection.context)))
+
+    def _answered(self, name: str) -> None:
+        self._changed.add(name)
+        if name in self._awaited:
+            self._awaited.remove(name)
+            if not self._awaited:
+                self.tick()

@@ -1,0 +1,112 @@
+"""What the cloud has last heard about each region and silo."""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.arrays import Float64
+from steelyard.federation.topology import Pool, Topology
+from steelyard.masking.keys import UntrustedKeyError, verify_key
+from steelyard.wire.orders import REASONS
+from steelyard.wire.streaming import Outbox, ProtocolError
+from steelyard.wire.v1.round_pb2 import Hello, Member, Reason, Status
+
+_MAX_SPENT = 1e4  # beyond any budget
+_PATIENCE = 6  # times `grace`
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, slots=True)
+class Presence:
+    """Each answer is kept with its subject, so that one about an earlier step never counts."""
+
+    name: str
+    region: str
+    lost_at: float | None
+    """None while its link is up. Until it is first seen, the time at which it counts as lost."""
+    key: bytes = b""
+    signature: bytes = b""
+    ready_for: bytes = b""
+    uploaded_for: bytes = b""
+    opened_for: bytes = b""
+    refused: bytes = b""
+    reason: int = Reason.REASON_UNSPECIFIED
+
+    @property
+    def online(self) -> bool:
+        return self.lost_at is None
+
+    def is_gone(self, now: float, patience: float) -> bool:
+        return self.lost_at is not None and now >= self.lost_at + patience
+
+
+class Directory:
+    def __init__(self, topology: Topology, now: float, *, rounds_done: int) -> None:
+        self.topology = topology
+        training = topology.federation.training
+        self.patience = min(training.deadline, _PATIENCE * training.grace)
+        """How long to wait for a silo that is starting, or whose pool has paid already."""
+        # A new run waits for everyone: its rounds may be over before a slow silo has started.
+        first_wait = self.patience if rounds_done else training.deadline
+        lost_at = now + first_wait - training.grace
+        self.silos = {n: Presence(n, region, lost_at) for n, region in topology.region_of.items()}
+        self.by_pool = {pool: [self.silos[n] for n in pool.silos] for pool in topology.pools}
+        self.spent: dict[Pool, Float64] = {p: np.zeros(len(p.silos)) for p in topology.pools}
+        """In mu^2: the larger of what a silo's ledger shows and what it was ordered to pay."""
+        self.links: dict[str, Outbox] = {}
+        self.hellos: dict[str, Hello] = {}
+        self.refusals: Counter[tuple[str, int]] = Counter()
+
+    def attach(self, region: str, hello: Hello, outbox: Outbox, now: float) -> None:
+        if replaced := self.links.get(region):
+            replaced.close()
+            self.detach(region, now)
+        self.links[region], self.hellos[region] = outbox, hello
+
+    def detach(self, region: str, now: float) -> None:
+        del self.links[region], self.hellos[region]
+        for name in self.topology.federation.silo_names(region):
+            silo = self.silos[name]
+            silo.uploaded_for = silo.opened_for = b""  # the aggregator may have lost its sum
+            if silo.online:
+                silo.lost_at = now
+
+    def update(self, region: str, status: Status, now: float) -> None:
+        pool = self.topology.pool_of_region[region]
+        spent, digest, context = self.spent[pool], status.digest, status.context
+        for member in status.members:
+            silo = self.silos.get(member.name)
+            if silo is None or silo.region != region:
+                raise ProtocolError("it reported a silo that is not in its region")
+            if member.HasField("hello"):
+                self._learn_key(silo, member.hello)
+            if member.online and silo.key:
+                silo.lost_at = None
+            elif silo.online:
+                silo.lost_at = now
+            silo.ready_for = digest if member.ready else b""
+            silo.uploaded_for = context if member.uploaded else b""
+            silo.opened_for = context if member.opened else b""
+            self._learn_refusal(silo, member, pool)
+            if math.isfinite(member.spent):
+                position = pool.position(silo.name)
+                spent[position] = max(spent[position], min(member.spent, _MAX_SPENT))
+
+    def _learn_key(self, silo: Presence, hello: Hello) -> None:
+        try:
+            # Checked here too, or one false key would have all its neighbours refuse.
+            verify_key(self.topology.federation, silo.name, hello.key, hello.signature)
+            silo.key, silo.signature = hello.key, hello.signature
+        except UntrustedKeyError:
+            log.warning("%s is left out: its identity key did not sign its key", silo.name)
+            silo.key = silo.signature = b""
+
+    def _learn_refusal(self, silo: Presence, member: Member, pool: Pool) -> None:
+        subject, reason = member.refusal.subject, member.refusal.reason
+        if subject and subject != silo.refused:
+            self.refusals[pool.name, reason if reason in REASONS else 0] += 1
+        silo.refused, silo.reason = subject, reason

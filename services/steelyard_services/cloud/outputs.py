@@ -1,0 +1,55 @@
+"""The cloud's use of torch: the starting model, its accuracy, and the files that users get."""
+
+import time
+from pathlib import Path
+
+from steelyard.arrays import Float32
+from steelyard.bundle import MODEL, REPORT, Bundle
+from steelyard.files import write_file
+from steelyard.learning import tasks
+from steelyard.learning.modules import build_for_training
+from steelyard.learning.parameters import layout_digest, read_parameters, write_parameters
+from steelyard_services.cloud.machine import Cloud
+from steelyard_services.cloud.report import render_report
+
+_REFRESH_SECONDS = 30
+
+
+class Outputs:
+    def __init__(self, bundle: Bundle, out: Path) -> None:
+        self._bundle, self._out = bundle, out
+        self._task = tasks.open_task(bundle.federation, bundle.folder)
+        self._test = tasks.public_test_rows(bundle.federation, bundle.folder)
+        self._module = build_for_training(self._task)
+        self.layout = layout_digest(self._module)
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+
+    def starting_model(self) -> Float32:
+        return read_parameters(self._module)
+
+    def evaluate(self, model: Float32) -> float | None:
+        if self._test is None:
+            return None
+        write_parameters(self._module, model)
+        return tasks.evaluate(self._task, self._module, self._test)
+
+    def publish_report(self, cloud: Cloud, status: str = "running") -> None:
+        report = render_report(cloud.directory, cloud.history, cloud.journal.run, status)
+        write_file(self._out / REPORT, report)
+
+    def publish_round(self, cloud: Cloud) -> None:
+        """The report after every round, and the model now and then: the checkpoint holds it too."""
+        self.publish_report(cloud)
+        if time.monotonic() >= self._refresh_at:
+            self._publish_model(cloud)
+
+    def publish_all(self, cloud: Cloud) -> None:
+        if cloud.history.lines:
+            self._publish_model(cloud)
+        self.publish_report(cloud, "finished" if cloud.finished else "stopped")
+
+    def _publish_model(self, cloud: Cloud) -> None:
+        write_parameters(self._module, cloud.steering.server.result)
+        bundle = self._bundle
+        tasks.save_model(bundle.federation, bundle.folder, self._module, self._out / MODEL)
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS

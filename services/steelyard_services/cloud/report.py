@@ -1,0 +1,120 @@
+"""`report.json`: made only of public and released values."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from steelyard.federation.topology import Pool
+from steelyard.learning.steering import Outcome
+from steelyard.privacy.accounting import epsilon_for
+from steelyard.privacy.allocation import closed_form_saving
+from steelyard.privacy.disagreement import Estimate
+from steelyard_services.cloud.directory import Directory
+from steelyard_services.cloud.pool_round import PoolRound
+
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class History:
+    lines: list[str]
+    """One entry a round, kept as JSON so that a long run does not encode them again and again."""
+
+    @cached_property
+    def last(self) -> Entry:
+        return json.loads(self.lines[-1]) if self.lines else {}
+
+    def with_entry(self, entry: Entry) -> list[str]:
+        return [*self.lines, json.dumps(entry, allow_nan=False)]
+
+
+def epsilon_spent(directory: Directory, *pools: Pool) -> float:
+    """The worst silo's total, in these pools or else in all."""
+    worst = max(float(directory.spent[pool].max()) for pool in pools or directory.spent)
+    return epsilon_for(math.sqrt(worst), directory.topology.federation.privacy.delta)
+
+
+def epsilon_budget(directory: Directory, *pools: Pool) -> float:
+    """The largest budget, in these pools or else in all."""
+    federation = directory.topology.federation
+    names = [pool.silos[pool.budgets.argmax()] for pool in pools or directory.spent]
+    return max(federation.silos[name].epsilon or federation.privacy.epsilon for name in names)
+
+
+def describe_round(
+    directory: Directory,
+    rounds: list[PoolRound],
+    outcome: Outcome,
+    accuracy: float | None,
+    seconds: float,
+) -> Entry:
+    pools = {r.pool.name: _describe_pool(r, outcome) for r in rounds}
+    worst_mu = max(pool["mu"] for pool in pools.values())
+    return {
+        "round": rounds[0].train.round,
+        "silos": sum(pool["silos"] for pool in pools.values()),
+        "epsilon": epsilon_spent(directory),
+        "round_epsilon": epsilon_for(worst_mu, directory.topology.federation.privacy.delta),
+        **_estimate("disagreement", outcome.measured),
+        "accuracy": accuracy if accuracy is not None and math.isfinite(accuracy) else None,
+        "seconds": round(seconds, 4),
+        "upload_bytes": max((r.upload_bytes for r in rounds if r.upload_bytes), default=None),
+        "radius": outcome.radius,
+        **_estimate("disagreement_smoothed", outcome.smoothed),
+        **_estimate("disagreement_between_pools", outcome.between_pools),
+        "step_seconds": {
+            step.value: round(max(r.seconds[step] for r in rounds), 4) for step in rounds[0].seconds
+        },
+        "pools": pools,
+    }
+
+
+def render_report(directory: Directory, history: History, run: bytes, status: str) -> bytes:
+    topology = directory.topology
+    federation, privacy = topology.federation, topology.federation.privacy
+    summary = {
+        "name": federation.name,
+        "fingerprint": federation.fingerprint.hex(),
+        "run": run.hex(),
+        "status": status,
+        "accuracy": history.last.get("accuracy"),
+        "score_name": federation.task.score_name if federation.task else "accuracy",
+        "epsilon": epsilon_spent(directory),
+        "delta": privacy.delta,
+        "epsilon_budget": epsilon_budget(directory),
+        "unit": privacy.unit,
+        "colluders": privacy.colluders,
+        "schedule": privacy.schedule,
+        "allocation": privacy.allocation,
+        "saving": closed_form_saving(topology),
+        "rounds_planned": federation.training.rounds,
+        "pools": [
+            {
+                "name": pool.name,
+                "silos": len(pool.silos),
+                "regions": {region: len(federation.silo_names(region)) for region in pool.regions},
+                "epsilon": epsilon_spent(directory, pool),
+                "epsilon_budget": epsilon_budget(directory, pool),
+            }
+            for pool in topology.pools
+        ],
+    }
+    head = json.dumps(summary, indent=1).removesuffix("\n}")
+    return "".join([head, ',\n "rounds": [\n  ', ",\n  ".join(history.lines), "\n ]\n}\n"]).encode()
+
+
+def _describe_pool(pool_round: PoolRound, outcome: Outcome) -> Entry:
+    attempt, release = pool_round.attempt, pool_round.release
+    paid = attempt if pool_round.charged else None
+    return {
+        "silos": len(release.roster) if release else 0,
+        "mu": float(paid.charges.max()) if paid else 0.0,
+        "sigma": pool_round.sigma if release else None,
+        **_estimate("disagreement", outcome.by_pool.get(pool_round.pool.name)),
+    }
+
+
+def _estimate(name: str, estimate: Estimate | None) -> Entry:
+    return {name: estimate and estimate.value, f"{name}_stderr": estimate and estimate.stderr}

@@ -1,0 +1,78 @@
+"""The cloud process."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from steelyard.bundle import Bundle
+from steelyard.errors import BudgetError
+from steelyard.federation.topology import Topology
+from steelyard.files import locked, make_folder
+from steelyard.learning.steering import Steering
+from steelyard.process import TICK_SECONDS, Options, serve_metrics
+from steelyard.wire.certificates import aggregators
+from steelyard.wire.links import listening
+from steelyard_services.cloud.checkpoint import Store
+from steelyard_services.cloud.machine import Cloud
+from steelyard_services.cloud.metrics import cloud_metrics
+from steelyard_services.cloud.outputs import Outputs
+from steelyard_services.cloud.report import Entry
+
+log = logging.getLogger(__name__)
+
+
+async def serve_cloud(
+    bundle: Bundle, out: Path, options: Options, on_round: Callable[[Entry], None]
+) -> None:
+    federation, member = bundle.federation, bundle.member("cloud")
+    address = options.listen_address(bundle, member)
+    with locked(make_folder(out)):
+        outputs = Outputs(bundle, out)
+        steering = Steering(Topology(federation), outputs.starting_model())
+        store = Store(out, federation.fingerprint)
+        cloud = Cloud(steering, outputs.layout, outputs.evaluate, store, time.monotonic)
+        if cloud.finished:
+            log.warning("the run in %s has finished already, so nothing is spent", out)
+        serve_metrics(options, lambda: cloud_metrics(cloud, bundle))
+        peers = aggregators(federation)
+        async with listening(address, bundle.credentials, federation, peers, cloud):
+            log.info("listening on %s; fingerprint %s", address, federation.fingerprint.hex())
+            try:
+                await _run_rounds(cloud, outputs, on_round)
+            finally:
+                outputs.publish_all(cloud)
+            await _linger(cloud, options)
+    if cloud.out_of_budget and not cloud.history.lines:
+        raise BudgetError(
+            "every silo's budget is spent, so nothing was trained. Each operator would have to "
+            "agree to a larger `privacy.epsilon`, with `steelyard ledger consent`."
+        )
+
+
+async def _run_rounds(cloud: Cloud, outputs: Outputs, on_round: Callable[[Entry], None]) -> None:
+    news = asyncio.Event()
+    cloud.on_news = news.set
+    outputs.publish_report(cloud)
+    while not cloud.finished:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), TICK_SECONDS)
+        news.clear()
+        history = cloud.history
+        cloud.tick()
+        if cloud.history is not history:
+            outputs.publish_round(cloud)
+            on_round(cloud.history.last)
+    if cloud.out_of_budget and cloud.history.lines:
+        log.warning("the run ends early: every silo's budget is spent")
+
+
+async def _linger(cloud: Cloud, options: Options) -> None:
+    """Aggregators hang up once their silos have heard that the run is over."""
+    if options.stay:
+        await asyncio.Event().wait()
+    give_up = time.monotonic() + 2 * cloud.topology.federation.training.grace
+    while cloud.directory.links and time.monotonic() < give_up:  # noqa: ASYNC110
+        await asyncio.sleep(TICK_SECONDS / 2)

@@ -1,0 +1,74 @@
+"""One attempt at a pool's sum. The cloud and each silo derive it separately."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from steelyard.arrays import Float64, Indices, Words
+from steelyard.federation.topology import Pool, Topology
+from steelyard.masking.digest import digest
+from steelyard.masking.encoding import Encoding
+from steelyard.masking.graph import neighbours
+from steelyard.masking.keys import KEY_BYTES, SIGNATURE_BYTES, ExchangeKey
+from steelyard.masking.masks import apply_masks, pair_seed
+from steelyard.privacy.allocation import charges, share_sigma
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    topology: Topology
+    pool: Pool
+    train_digest: bytes
+    """Covers the run, the round, the model, the reference and the radius."""
+    number: int
+    noise: float
+    roster: Indices
+    keys: bytes
+    signatures: bytes
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        members = len(self.roster)
+        sigma = share_sigma(self.noise, members, self.topology.colluders)
+        return Encoding.choose(members, float(self.pool.weights[self.roster].sum()), sigma)
+
+    @cached_property
+    def charges(self) -> Float64:
+        return charges(self.pool, self.roster, self.noise)
+
+    @cached_property
+    def context(self) -> bytes:
+        """Keys every pair mask, so masks cancel only between members that agree on all of this."""
+        return digest(
+            "context",
+            self.topology.federation.fingerprint,
+            self.train_digest,
+            self.number,
+            self.pool.name,
+            self.roster.astype("<u4").tobytes(),
+            self.keys,
+            self.noise,
+            self.encoding.word_bytes,
+            self.encoding.scale,
+        )
+
+    def key_at(self, place: int) -> bytes:
+        return self.keys[place * KEY_BYTES : (place + 1) * KEY_BYTES]
+
+    def masked_share(self, place: int, payload: Float64, key: ExchangeKey, seed: bytes) -> Words:
+        """The upload of the member at `place` in the roster, whose self mask comes from `seed`.
+
+        Only neighbours' keys are verified. That is enough: a member that sees another key for
+        anyone has another context, and the masks on its edges then stay in the sum.
+        """
+        position = self.roster[place]
+        name = self.pool.silos[position]
+        add = [seed]
+        subtract: list[bytes] = []
+        for other in neighbours(place, len(self.roster), self.topology.colluders):
+            peer = self.pool.silos[self.roster[other]]
+            signature = self.signatures[other * SIGNATURE_BYTES : (other + 1) * SIGNATURE_BYTES]
+            secret = key.secret_with(peer, self.key_at(other), signature)
+            (add if place < other else subtract).append(pair_seed(secret, self.context, name, peer))
+        words = self.encoding.encode(payload, float(self.pool.weights[position]))
+        apply_masks(words, add, subtract)
+        return words

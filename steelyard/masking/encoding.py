@@ -1,0 +1,100 @@
+"""Noisy shares as integers modulo 2^16 or 2^32.
+
+Each silo rounds once, after it has added its noise, on a grid so fine that its sigma spans at
+least 8 steps. The sum of rounded shares is then a post-processing of the Gaussian sum, to about
+exp(-pi^2 64 / 2) a coordinate, and no low bits of a float leave the silo.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from steelyard.arrays import Float32, Float64, Words
+from steelyard.privacy.noise import secure_generator
+
+CHECK_WORDS = 8
+"""Zeros at the end of every upload. They sum to zero only if the masks cancelled."""
+
+MIN_STEPS = 8
+MAX_STEPS = 2**20
+_TAIL = 12  # standard deviations of room, so that the sum does not wrap
+_NORM_TAIL = 8
+_BLOCK = 1 << 14
+
+
+class SpoiledSumError(Exception):
+    """A sum cannot have come from members that all kept to the protocol."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    word_bytes: int
+    scale: float
+    """Steps per unit."""
+    sigma: float
+    """The noise that each member adds."""
+    members: int
+    weight: float
+    """The members' total weight, which bounds the signal."""
+
+    @classmethod
+    def choose(cls, members: int, weight: float, sigma: float) -> Self:
+        """The narrowest words that fit. If none does, sigma is raised until 32 bits do."""
+        tail = _TAIL * math.sqrt(members)
+        for word_bytes in 2, 4:
+            room = 2 ** (8 * word_bytes - 1) - 1 - members / 2  # rounding moves each by 1/2
+            scale = _coarse(min(room / (weight + tail * sigma), MAX_STEPS / sigma))
+            if scale * sigma >= MIN_STEPS:
+                return cls(word_bytes, scale, sigma, members, weight)
+        scale = _coarse((room - MIN_STEPS * tail) / weight)
+        return cls(4, scale, math.nextafter(MIN_STEPS / scale, math.inf), members, weight)
+
+    @property
+    def dtype(self) -> np.dtype[np.unsignedinteger]:
+        return word_type(self.word_bytes)
+
+    @property
+    def sum_sigma(self) -> float:
+        """All the noise in one coordinate of the decoded sum, rounding included."""
+        return math.sqrt(self.members * (self.sigma**2 + 1 / (12 * self.scale**2)))
+
+    def encode(self, payload: Float64, weight: float) -> Words:
+        """round(scale * (weight * payload + fresh noise)), then the check words."""
+        generator = secure_generator()
+        words = np.zeros(len(payload) + CHECK_WORDS, self.dtype)
+        size = min(_BLOCK, len(payload))
+        floats, integers = np.empty((2, size)), np.empty(size, np.int64)
+        for start in range(0, len(payload), _BLOCK):
+            block = payload[start : start + _BLOCK]
+            (noise, signal), steps = floats[:, : len(block)], integers[: len(block)]
+            generator.standard_normal(out=noise)
+            noise *= self.sigma * self.scale
+            noise += np.multiply(block, weight * self.scale, out=signal)
+            # Through int64, since casting a negative float to an unsigned type is undefined.
+            steps[:] = np.rint(noise, out=noise)
+            words[start : start + len(block)] = steps
+        return words
+
+    def decode(self, words: Words) -> Float32:
+        """The sum of every member's shares, once all masks are gone."""
+        if words[-CHECK_WORDS:].any():
+            raise SpoiledSumError("its masks did not cancel")
+        signed = words[:-CHECK_WORDS].view(f"<i{self.word_bytes}")
+        total: Float32 = np.multiply(signed, 1 / self.scale, dtype=np.float32)
+        blocks = np.split(total, range(_BLOCK, len(total), _BLOCK))  # float32 sums drift
+        norm = math.sqrt(math.fsum(float(block @ block) for block in blocks))
+        if not norm <= self.weight + self.sum_sigma * (math.sqrt(len(total)) + _NORM_TAIL):
+            raise SpoiledSumError("it is longer than clipped updates and noise can be")
+        return total
+
+
+def word_type(word_bytes: int) -> np.dtype[np.unsignedinteger]:
+    return np.dtype(f"<u{word_bytes}")
+
+
+def _coarse(scale: float) -> float:
+    """Round down to 8 bits, so that machines whose last digits differ still agree."""
+    mantissa, exponent = math.frexp(scale)
+    return math.ldexp(math.floor(mantissa * 256), exponent - 8)

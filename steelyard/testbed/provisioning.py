@@ -1,0 +1,141 @@
+"""All-in-one provisioning, for testbeds: whoever makes a silo's key can play that silo."""
+
+import re
+import socket
+import unicodedata
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+
+from steelyard import bundle
+from steelyard.errors import InputError
+from steelyard.federation import Federation, load_federation, render_federation
+from steelyard.federation.topology import Topology
+from steelyard.files import make_folder, read_file, write_file
+from steelyard.learning import tasks
+from steelyard.masking.digest import digest
+from steelyard.masking.keys import Identity, load_private_key, save_private_key
+from steelyard.privacy.consent import Consent
+from steelyard.privacy.ledger import create_ledger
+from steelyard.wire.certificates import CLOUD, Authority, Member, members, new_tls_key, pem
+
+SOURCE = "provisioned.yaml"
+"""The file as it was given. It is written last, and so marks the folder as complete."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a testbed keeps each member's bundle."""
+
+    root: Path
+
+    def folder(self, member: Member) -> Path:
+        if member == CLOUD:
+            return self.root / "cloud"
+        return self.root / f"{member.role}s" / slug(member.name)
+
+    def holds(self, federation: Federation) -> bool:
+        """Whether `federation` has been provisioned here. Another one is an error."""
+        if not (self.root / SOURCE).exists():
+            return False
+        before = load_federation(self.root / SOURCE)
+        if before.fingerprint != federation.fingerprint:
+            raise InputError(
+                f"{self.root}: this holds a federation whose file differs in "
+                f"{', '.join(_differences(before, federation)[:8])}. Undo that to go on with it "
+                f"(see {self.root / SOURCE}), or choose another --out."
+            )
+        return True
+
+
+def slug(name: str) -> str:
+    """A DNS label, and so a safe file name, that differs for different names."""
+    if re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", name) and "--" not in name:
+        return name
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    readable = "-".join(re.findall("[a-z0-9]+", letters))[:28].rstrip("-") or "x"
+    return f"{readable}--{digest('slug', name).hex()[:10]}"
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in sockets]
+
+
+def provision(source: Federation, folder: Path, out: Path) -> Layout:
+    """Make a bundle for every member. Keys and ledgers that exist are never replaced."""
+    layout = Layout(out)
+    if layout.holds(source):
+        return layout
+    if source.task is None:
+        raise InputError("task: training needs this section. Add it, with `data:` for one file.")
+    if keyed := next((silo for silo in source.silos.values() if silo.key), None):
+        raise InputError(
+            f"regions: `{keyed.name}` has a `key`, but a testbed makes all keys itself. Remove it."
+        )
+    everyone = members(source)
+    silo_folders = {m.name: layout.folder(m) for m in everyone if m.role == "silo"}
+    Topology(tasks.declare_rows(source, folder))  # a wrong file or data set leaves nothing behind
+    for member in everyone:
+        make_folder(layout.folder(member))
+    federation = tasks.stage(source, folder, layout.folder(CLOUD), silo_folders)
+    keys = {name: _identity(path / bundle.IDENTITY).public for name, path in silo_folders.items()}
+    federation = _with_addresses(federation.with_silos(key=keys))
+
+    topology, text = Topology(federation), render_federation(federation).encode()
+    authority = _authority(out / "authority")
+    for member in everyone:
+        path = layout.folder(member)
+        certificate = authority.issue(member, _tls_key(path / bundle.TLS_KEY).public_key())
+        write_file(path / bundle.FEDERATION, text)
+        write_file(path / bundle.AUTHORITY, pem(authority.certificate))
+        write_file(path / bundle.CERTIFICATE, pem(certificate))
+        if member.role == "silo" and not (path / bundle.LEDGER).exists():
+            create_ledger(path / bundle.LEDGER, Consent.asked_by(topology, member.name))
+    write_file(out / SOURCE, render_federation(source).encode())
+    return layout
+
+
+def _with_addresses(federation: Federation) -> Federation:
+    """Servers that the file gives no address get free ports on this machine."""
+    network = federation.network
+    cloud, *others = (f"127.0.0.1:{port}" for port in free_ports(1 + len(federation.regions)))
+    aggregators = dict(zip(federation.regions, others, strict=True)) | network.aggregators
+    return federation.changed(network={"cloud": network.cloud or cloud, "aggregators": aggregators})
+
+
+def _identity(path: Path) -> Identity:
+    if not path.exists():
+        Identity().save(path)
+    return Identity.load(path)
+
+
+def _tls_key(path: Path) -> EllipticCurvePrivateKey:
+    if not path.exists():
+        save_private_key(path, new_tls_key())
+    return load_private_key(path, EllipticCurvePrivateKey)
+
+
+def _authority(folder: Path) -> Authority:
+    key, path = _tls_key(folder / "ca.key"), folder / bundle.AUTHORITY
+    if not path.exists():
+        write_file(path, pem(Authority.self_signed(key).certificate))
+    return Authority(key, x509.load_pem_x509_certificate(read_file(path)))
+
+
+def _differences(before: Federation, after: Federation) -> list[str]:
+    old, new = (f.model_dump(exclude={"network"}) for f in (before, after))
+    found = []
+    for section in old:
+        a, b = old[section], new[section]
+        if isinstance(a, dict) and isinstance(b, dict):
+            found += [f"`{section}.{key}`" for key in a | b if a.get(key) != b.get(key)]
+        elif a != b:
+            found.append(f"`{section}`")
+    return found

@@ -1,0 +1,113 @@
+"""Vectors as chunks, and the queue of what a link has yet to send. No gRPC."""
+
+from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steelyard.arrays import Words
+from steelyard.wire.v1.round_pb2 import Chunk, Order, Report
+
+CHUNK_BYTES = 1 << 20
+MAX_PARAMETERS = 1 << 30
+_LENGTH_BYTES = 6  # at most, for the data field's tag and length, and the longer envelope
+
+
+class ProtocolError(Exception):
+    """The peer sent what no honest member sends. Its link is closed."""
+
+
+class Slot(IntEnum):
+    """In sending order."""
+
+    HELLO = 0
+    STATUS = 1
+    TRAIN = 2
+    UPLOAD = 3
+    OPEN = 4
+    FINISH = 5
+
+
+class Outbox:
+    """Serialised messages for one link.
+
+    A slot keeps only its latest content, which is drawn lazily. So a slow or silent peer costs
+    a bounded amount of memory, and is never sent what has gone out of date.
+    """
+
+    def __init__(self, wake: Callable[[], None] = lambda: None) -> None:
+        self._slots: dict[Slot, Iterator[bytes]] = {}
+        self._wake = wake
+        self.closed = False
+
+    def put(self, slot: Slot, frames: Iterable[bytes]) -> None:
+        self._slots[slot] = iter(frames)
+        self._wake()
+
+    def send(self, slot: Slot, message: Order | Report) -> None:
+        self.put(slot, [message.SerializeToString()])
+
+    def drop_from(self, first: Slot) -> None:
+        self._slots = {slot: frames for slot, frames in self._slots.items() if slot < first}
+
+    def pop(self) -> bytes | None:
+        while self._slots:
+            slot = min(self._slots)
+            if (frame := next(self._slots[slot], None)) is not None:
+                return frame
+            del self._slots[slot]
+        return None
+
+    def close(self) -> None:
+        self.closed = True
+        self._slots.clear()
+        self._wake()
+
+
+def chunk_frames(
+    envelope: type[Order] | type[Report],
+    subject: bytes,
+    vectors: Iterable[NDArray[np.generic]],
+    offset: int = 0,
+) -> Iterator[bytes]:
+    """The bytes of `vectors`, end to end, from `offset` on."""
+    before = 0
+    for vector in vectors:
+        content = vector.view(np.uint8)
+        for start in range(max(0, offset - before), len(content), CHUNK_BYTES):
+            message = envelope()
+            message.chunk.subject, message.chunk.offset = subject, before + start
+            message.chunk.data = content[start : start + CHUNK_BYTES].tobytes()
+            yield message.SerializeToString()
+        before += len(content)
+
+
+def framed_size(subject: bytes, size: int) -> int:
+    """What `chunk_frames` makes of a vector of `size` bytes, rounded up by a few a chunk."""
+    header = Report(chunk=Chunk(subject=subject, offset=size)).ByteSize() + _LENGTH_BYTES
+    return size + header * -(-size // CHUNK_BYTES)
+
+
+class RunningSum:
+    """Adds up one vector from each sender, chunk by chunk, as they arrive."""
+
+    def __init__(self, senders: Iterable[str], words: int, dtype: np.dtype[np.unsignedinteger]):
+        self.total: Words = np.zeros(words, dtype)
+        self.received = dict.fromkeys(senders, 0)
+        self.missing = set(self.received)
+
+    def add(self, sender: str, chunk: Chunk) -> int:
+        """Returns the bytes added. A repeated or early chunk adds none."""
+        if self.received.get(sender) != chunk.offset:
+            return 0
+        data = chunk.data
+        start, end = chunk.offset, chunk.offset + len(data)
+        width = self.total.itemsize
+        if not data or len(data) % width or end > self.total.nbytes:
+            raise ProtocolError("a chunk does not fit the vector that was asked for")
+        self.total[start // width : end // width] += np.frombuffer(data, self.total.dtype)
+        self.received[sender] = end
+        if end == self.total.nbytes:
+            self.missing.remove(sender)
+        return len(data)
