@@ -52,3 +52,5 @@ class Task:
     """Trains the module in place for one round. The default is SGD on `loss`."""
     score: Callable[[Tensor, Tensor], float | None] = accuracy
     """How good the outputs are on the public test rows."""
+    meaning: bytes = b""
+    """A hash of what the module's inputs and outputs stand for, on which members must agree."""

@@ -19,11 +19,12 @@ import pyarrow.csv
 
 from steelyard.arrays import Indices
 from steelyard.errors import InputError
-from steelyard.learning.tasks.records import tolerate
+from steelyard.learning.tasks.records import quoted, tolerate
 from steelyard.learning.tasks.words import name_key
 
 DELIMITERS = ",;\t|"
 MAX_COLUMNS = 20_000
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
 _BLOCK_ROWS = 20_000
 
@@ -55,7 +56,7 @@ def read_sheet(
     *opening, _ = f"{text}\n".split("\n", _HEADER_LINES)
     opening = [f"{line}\n" for line in opening]
     if header:
-        names, delimiter, skipped = list(header), _steadiest_delimiter(opening), 0
+        names, delimiter, skipped = _given_header(path, opening, header)
     else:
         names, delimiter, skipped = _find_header(opening, {name_key(name) for name in wanted})
     if not any(names):
@@ -72,6 +73,8 @@ def read_sheet(
 
 
 def _read_text(path: Path, encoding: str) -> str:
+    if path.suffix.lower() in _WORKBOOKS:
+        raise InputError(f"{path}: save this table as `CSV UTF-8`, and name that file.")
     try:
         return path.read_text(encoding)
     except OSError as error:
@@ -101,6 +104,26 @@ def _find_header(opening: list[str], wanted: set[str]) -> tuple[list[str], str, 
             if len(wanted) > 1 and merit(best)[0] == len(wanted):
                 return best
     return best
+
+
+def _given_header(
+    path: Path, opening: list[str], header: Sequence[str]
+) -> tuple[list[str], str, int]:
+    delimiter = _steadiest_delimiter(opening)
+    rows = [(end, cells) for _, end, cells in _records(opening, delimiter) if cells]
+    if not rows:
+        return list(header), delimiter, 0
+    end, first = rows[0]
+    keys, expected = [name_key(cell) for cell in first], [name_key(name) for name in header]
+    if set(keys) < set(expected) or keys == expected:
+        return first, delimiter, end
+    if set(keys) == set(expected) or max(len(cells) for _, cells in rows) < len(header):
+        raise InputError(
+            f"{path}: its columns are not the {len(header)} that `task.header` lists, in that "
+            f"order: {', '.join(map(quoted, header))}. Make them so. Rows to predict may instead "
+            "start with a header row that leaves the label out."
+        )
+    return list(header), delimiter, 0
 
 
 def _steadiest_delimiter(opening: list[str]) -> str:

@@ -46,7 +46,7 @@ class Shared:
                 return Preprocessing.model_validate_json(read_file(path))
             except ValidationError as error:
                 raise InputError(f"{path}: is damaged. Provision the bundle again.") from error
-        public = None if self.reader.kind == "loader" else next(iter(self._public), None)
+        public = None if self.reader.kind == "loader" else next(iter(self.public), None)
         return fit_preprocessing(self.settings, self.reader, self._labels, public)
 
     @cached_property
@@ -76,10 +76,11 @@ class Shared:
     def _labels(self) -> Labels:
         if self.reader.kind == "loader":
             return AsLoaded()
-        return fit_labels(self.settings, self._public)
+        return fit_labels(self.settings, self.public)
 
     @property
-    def _public(self) -> list[Records]:
+    def public(self) -> list[Records]:
+        """The rows of `public`, and then those of `test`."""
         return [part for key in ("public", "test") if (part := self._parts[key]) is not None]
 
     @cached_property

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from steelyard.errors import InputError
 from steelyard.learning.tasks.code import blaming, find_function
@@ -14,7 +15,8 @@ class LoaderReader(Reader):
     """Keeping each row's features to that row alone is up to the user's function."""
 
     kind: Literal["loader"] = "loader"
-    loader: str | None = None
+    loader: str | None = Field(None, exclude=True)
+    """Never stored: only a federation file may name code."""
     _folder: Path = Path()
 
     def within(self, folder: Path) -> "LoaderReader":

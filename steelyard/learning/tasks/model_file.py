@@ -19,6 +19,7 @@ _METADATA_KEY = "steelyard"
 
 class Recipe(Fitted):
     preprocessing: Preprocessing
+    objective: str
     widths: tuple[int, ...] | None
     """Of the layers of a built-in head. None for the user's own module."""
 
@@ -28,7 +29,7 @@ def save_model(federation: Federation, folder: Path, module: nn.Module, path: Pa
     dataset = Dataset(federation, folder)
     settings, preprocessing = dataset.settings, dataset.shared.preprocessing
     widths = layer_widths(settings, preprocessing) if settings.model in HEADS else None
-    recipe = Recipe(preprocessing=preprocessing, widths=widths)
+    recipe = Recipe(preprocessing=preprocessing, objective=settings.objective, widths=widths)
     # Copies, as safetensors refuses tensors that share memory: tied weights, or views of a vector.
     tensors = {
         name: tensor.detach().cpu().contiguous().clone()

@@ -40,6 +40,7 @@ def make_task(settings: TaskSettings, preprocessing: Preprocessing, folder: Path
         loss=own.get("loss", squared_error if regression else nn.functional.cross_entropy),
         train=own.get("train"),
         score=r_squared if regression else accuracy,
+        meaning=preprocessing.meaning,
     )
 
 

@@ -1,6 +1,9 @@
 """The whole public recipe that turns a member's file into tensors."""
 
+import hashlib
+import json
 import math
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +31,6 @@ from steelyard.learning.tasks.tables import TableReader
 AnyReader = NpzReader | TableReader | ImageReader | LoaderReader
 
 _TABLES = (".csv", ".tsv", ".txt")
-_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 
 
 class Preprocessing(Fitted):
@@ -39,10 +41,21 @@ class Preprocessing(Fitted):
     """Of one row as the model takes it. Unknown, and so empty, with the user's own loader."""
     dtype: str | None = "float32"
     """None leaves whole numbers, such as token ids, as they are."""
+    public_rows: int = 0
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def meaning(self) -> bytes:
+        """Differs between members whose public rows give other columns, categories or classes.
+
+        It leaves out whatever may differ by rounding or by machine.
+        """
+        content = self.model_dump_json(exclude={"transform": True, "reader": {"encoder"}})
+        rounded = json.loads(content, parse_float=lambda digits: f"{float(digits):.5g}")
+        return hashlib.sha256(json.dumps(rounded).encode()).digest()
 
     def features(self, records: Records) -> Array:
         features = self.reader.features(records)
@@ -85,8 +98,6 @@ def choose_reader(settings: TaskSettings, folder: Path, sample: str | None) -> A
         return LoaderReader(loader=settings.loader).within(folder)
     suffix = Path(sample).suffix.lower()
     encoder = Encoder.named(settings.encoder, folder) if settings.encoder else None
-    if suffix in _WORKBOOKS:
-        raise InputError(f"{folder / sample}: save this table as `CSV UTF-8`, and name that file.")
     if suffix == ".npz":
         if settings.label or encoder:
             raise InputError("task: an .npz data set takes no `label` or `encoder`. Remove them.")
@@ -124,7 +135,12 @@ def fit_preprocessing(
         shape = (settings.components or math.prod(shape),)
     dtype = "float32" if settings.model in HEADS else None
     return Preprocessing(
-        reader=reader, labels=labels, transform=transform, shape=shape, dtype=dtype
+        reader=reader,
+        labels=labels,
+        transform=transform,
+        shape=shape,
+        dtype=dtype,
+        public_rows=len(public or ()),
     )
 
 

@@ -44,6 +44,9 @@ class Records:
         """A heading, and what names each row in a table of predictions."""
         return "row", np.arange(1, len(self) + 1)
 
+    def column(self, name: str) -> list[str]:
+        raise InputError(f"{self.source}: only a table has a column such as {quoted(name)}.")
+
     def given_labels(self) -> Array:
         if self.labels is None:
             raise InputError(f"{self.source}: these rows have no labels. Add them.")

@@ -52,6 +52,11 @@ def _gather_code(settings: TaskSettings, folder: Path) -> tuple[dict[str, str], 
     references: dict[str, str] = {}
     files: dict[Path, bytes] = {}
     for key, reference in settings.functions.items():
+        if reference.startswith("__main__:"):
+            raise InputError(
+                f"task.{key}: silos are processes of their own, and cannot see `{reference}`. "
+                "Save the function in a file, and name it as `task.py:function`."
+            )
         if path := source_file(reference, folder):
             references[key] = f"{path.name}:{reference.rpartition(':')[2]}"
             with blaming(key, reference):

@@ -71,6 +71,9 @@ class Table(Records):
         column = self.sheet.columns[self.position(name)]
         return column if len(self) == len(column) else column.take(self.inputs)
 
+    def column(self, name: str) -> list[str]:
+        return list(self.cells(name).to_pylist())
+
     def distinct(self, name: str) -> tuple[Array, Indices]:
         """The column's different cells, and which of them each row has."""
         encoded = self.cells(name).combine_chunks().dictionary_encode()

@@ -95,7 +95,7 @@ class TableReader(Reader):
         start, texts = 0, []
         for column in self.columns:
             if column.kind == "text":
-                texts.append(table.cells(column.name).to_pylist())
+                texts.append(table.column(column.name))
             else:
                 column.fill(table, features[:, start : start + column.width])
                 start += column.width

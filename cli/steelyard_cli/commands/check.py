@@ -1,0 +1,45 @@
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+
+from steelyard.bundle import Bundle
+from steelyard.errors import InputError
+from steelyard.federation import load_federation
+from steelyard_client.checking import check_bundle, check_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target", type=Path, help="a silo's bundle, or a federation file to try data and task only"
+    )
+    parser.add_argument("--silo", metavar="NAME", help="with a file: only this silo's data")
+    parser.add_argument(
+        "--connect", metavar="HOST:PORT", help="in place of the aggregator's address"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    bundled = args.target.is_dir()
+    if args.silo if bundled else args.connect:
+        raise InputError("--silo goes with a federation file, and --connect with a bundle.")
+    if bundled:
+        checks = check_bundle(Bundle(args.target), args.connect)
+    else:
+        checks = check_file(load_federation(args.target), args.target.parent, args.silo)
+    findings, screen = [], sys.stdout
+    with redirect_stdout(sys.stderr):  # whatever the user's code prints
+        for found in checks:
+            findings.append(found)
+            if not args.json:
+                verdict = "FAIL" if found.exit_code else "ok"
+                print(f"{verdict:5}{found.subject:11}{found.detail}", file=screen, flush=True)
+    exit_code = next((found.exit_code for found in findings if found.exit_code), 0)
+    if args.json:
+        print(json.dumps({"ok": not exit_code, "checks": list(map(asdict, findings))}))
+    else:
+        print(f"\n{'Not ready' if exit_code else 'Ready'}. No budget was spent.")
+    return exit_code

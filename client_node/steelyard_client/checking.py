@@ -1,0 +1,184 @@
+"""Trying everything that a silo needs. Nothing about its data is sent, and nothing is charged."""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from steelyard.bundle import Bundle
+from steelyard.errors import BudgetError, InputError, NetworkError, SteelyardError, StorageError
+from steelyard.federation import Federation
+from steelyard.federation.fields import suggest
+from steelyard.federation.topology import Topology
+from steelyard.learning import tasks
+from steelyard.privacy.accounting import epsilon_for
+from steelyard.privacy.clipping import Terms
+from steelyard.privacy.consent import Consent
+from steelyard.privacy.ledger import Ledger, blank_ledger, read_statement
+from steelyard.wire.certificates import Member
+
+if TYPE_CHECKING:
+    from steelyard.learning.task import Rows
+
+_LINK_SECONDS = 10
+_SPENT_UP = 0.999
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    detail: str
+    exit_code: int = 0
+
+
+def check_bundle(bundle: Bundle, address: str | None) -> Iterator[Finding]:
+    federation, name = bundle.federation, bundle.silo_name()
+    topology = Topology(federation)
+    yield Finding(
+        "file", f"{name} in {federation.name}, fingerprint {federation.fingerprint.hex()}"
+    )
+    yield _finding("keys", lambda: _check_keys(bundle, name))
+    yield _finding("ledger", lambda: _check_ledger(bundle.ledger_path, topology, name))
+    yield from _check_learning(federation, bundle.folder, [name])
+    # Last, as the task may fork, and gRPC does not survive that.
+    aggregator = Member("aggregator", topology.region_of[name])
+    yield _finding("link", lambda: asyncio.run(_check_link(bundle, aggregator, address)))
+
+
+def check_file(federation: Federation, folder: Path, silo: str | None) -> Iterator[Finding]:
+    """Every silo that has its own file, and one of those that are dealt their rows."""
+    silos = federation.silos
+    if silo is not None and silo not in silos:
+        raise InputError(f"--silo: there is no silo `{silo}`. {suggest(silo, list(silos))}")
+    dealt = [name for name in silos if not silos[name].data]
+    names = [silo] if silo else [name for name in silos if silos[name].data] + dealt[:1]
+    federation = tasks.declare_rows(federation, folder)
+    pools = Topology(federation).pools
+    yield Finding("file", f"{federation.name}: {len(silos):,} silos in {len(pools):,} pool(s)")
+    yield from _check_learning(federation, folder, names)
+
+
+def _finding(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, check())
+    except SteelyardError as error:
+        return Finding(subject, str(error), error.exit_code)
+
+
+def _check_keys(bundle: Bundle, name: str) -> str:
+    if bundle.member("silo").silo != name:
+        raise NetworkError(f"{bundle.folder}: the certificate is not that of `{name}`.")
+    expiry = bundle.certificate.not_valid_after_utc
+    return f"the file lists this identity, and its certificate lasts until {expiry:%Y-%m-%d}"
+
+
+def _check_ledger(path: Path, topology: Topology, name: str) -> str:
+    statement = read_statement(path)
+    # A copy of the terms, since opening the ledger itself would lock a running silo out.
+    with closing(blank_ledger(statement.consent)) as connection:
+        terms = Ledger(connection, path)
+        terms.limit_to(Consent.asked_by(topology, name))
+    if not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+        raise StorageError(f"{path}: cannot be written. Check the disk and its permissions.")
+    mu, delta = math.sqrt(statement.spent), topology.federation.privacy.delta
+    spent = f"epsilon {epsilon_for(mu, delta):.4g} of {epsilon_for(terms.budget, delta):.4g} spent"
+    if mu >= _SPENT_UP * terms.budget:
+        raise BudgetError(f"{path}: {spent}, so this silo can train no more.")
+    return spent
+
+
+def _check_learning(federation: Federation, folder: Path, names: list[str]) -> Iterator[Finding]:
+    loaded: dict[str, Rows] = {}
+
+    def public() -> str:
+        task = tasks.open_task(federation, folder)
+        return f"preprocessing {task.meaning.hex()[:16]}, which must be the same at every member"
+
+    def data(name: str) -> str:
+        rows = loaded[name] = tasks.silo_rows(federation, folder, name)
+        shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"
+        found = f"{name}: {len(rows):,} rows of {shape} features"
+        if len(rows) and not rows.targets.is_floating_point() and rows.targets.ndim == 1:
+            counts = rows.targets.unique(return_counts=True)[1].tolist()
+            found += f", in {len(counts)} class(es): {' + '.join(map(str, counts[:12]))}"
+        return found
+
+    yield (shared := _finding("public", public))
+    if shared.exit_code:
+        return
+    for name in names:
+        yield _finding("data", partial(data, name))
+    if loaded:
+        name = max(loaded, key=lambda name: len(loaded[name]))
+        yield _finding("task", lambda: _train_once(federation, folder, name, loaded[name]))
+
+
+def _train_once(federation: Federation, folder: Path, name: str, rows: "Rows") -> str:
+    from steelyard.learning.local import Learner
+    from steelyard.learning.modules import build_for_training
+    from steelyard.learning.parameters import read_parameters
+
+    task = tasks.open_task(federation, folder)
+    model = read_parameters(build_for_training(task))
+    radius = federation.training.clip
+    # In a run, failed training is only logged, and becomes a zero update.
+    with _errors_of("steelyard.learning") as errors:
+        learner = Learner(federation, task, rows, name)
+        started = time.monotonic()
+        payload = learner.payload(model, Terms(radius, spread=2 * radius))
+        seconds = time.monotonic() - started
+    if errors:
+        cause = errors[0].exc_info and errors[0].exc_info[1]
+        raise InputError(errors[0].getMessage() + (f": {cause!r}" if cause else ""))
+    if len(rows) and not payload[: len(model)].any():
+        raise InputError("task: a round of training left the model as it was. Check `task.train`.")
+    if seconds > federation.training.deadline:
+        raise InputError(f"training.deadline: a round took {seconds:.3g} seconds here. Raise it.")
+    return (
+        f"{len(model):,} trainable parameters, layout {learner.layout.hex()[:16]}; "
+        f"a round trained in {seconds:.2g} s"
+    )
+
+
+@contextmanager
+def _errors_of(name: str) -> Iterator[list[logging.LogRecord]]:
+    handler, logger = BufferingHandler(capacity=10**6), logging.getLogger(name)
+    handler.setLevel(logging.ERROR)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+
+
+async def _check_link(bundle: Bundle, aggregator: Member, address: str | None) -> str:
+    """Says no Hello, which would take the place of the silo's own link."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    import grpc
+
+    from steelyard.wire.links import METHOD, SERVICE, open_channel
+
+    address, federation = address or bundle.address_of(aggregator), bundle.federation
+    async with open_channel(address, bundle.credentials, federation, aggregator) as channel:
+        call: grpc.aio.StreamStreamCall[bytes, bytes]
+        call = channel.stream_stream(f"/{SERVICE}/{METHOD}")(iter(()), timeout=_LINK_SECONDS)
+        if await call.code() != grpc.StatusCode.OK:
+            raise NetworkError(
+                f"no link to the aggregator at {address}: {await call.details()!r:.300}. See that "
+                "it runs there, and that one authority signed both certificates."
+            )
+        theirs = (await call.initial_metadata()).get("fingerprint")
+    if theirs != federation.fingerprint.hex():
+        raise NetworkError(
+            f"the aggregator at {address} holds another federation file, with fingerprint "
+            f"{theirs!r:.70}. Agree on one file."
+        )
+    return f"the aggregator at {address} admits this certificate, and holds the same file"

@@ -1,0 +1,100 @@
+"""Filling the page's template from the content of `report.json`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
+from functools import cache
+from statistics import NormalDist
+from typing import Any
+
+import jinja2
+
+from steelyard.privacy.accounting import mu_for
+from steelyard.report_page import charts
+from steelyard.report_page.charts import Point, line_chart, thinned
+
+PAGE = "report.html"
+
+_MOST_ROUNDS = 200
+_MOST_POOLS = 100
+
+Entry = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class PoolNoise:
+    """In the last round that the pool released, for updates of length 1."""
+
+    name: str
+    silos: int
+    own: float
+
+    @property
+    def in_mean(self) -> float:
+        return self.own / math.sqrt(self.silos)
+
+
+def render_page(report: Entry) -> str:
+    """Every name in `report` is escaped, and so stays text."""
+    rounds, planned = report["rounds"], report["rounds_planned"]
+    pools = report["pools"][:_MOST_POOLS]
+    score = _percent if report["score_name"] == "accuracy" else "{:.3g}".format
+    mu = mu_for(report["epsilon_budget"], report["delta"])
+    disagreement = [
+        Point(entry["round"], entry["disagreement"], entry["disagreement_stderr"] or 0)
+        for entry in rounds
+    ]
+    return _template().render(
+        report=report,
+        frame=charts,
+        score=score,
+        silos=sum(pool["silos"] for pool in report["pools"]),
+        regions=sum(len(pool["regions"]) for pool in report["pools"]),
+        pools=pools,
+        noise=[found for pool in pools if (found := _last_noise(pool["name"], rounds))],
+        # The best test between two equally likely data sets, under mu-Gaussian privacy.
+        best_guess=math.ceil(1000 * NormalDist().cdf(mu / 2)) / 10,
+        score_chart=line_chart(_series(rounds, "accuracy"), planned, score),
+        epsilon_chart=line_chart(
+            _series(rounds, "epsilon"), planned, limit=report["epsilon_budget"]
+        ),
+        disagreement_chart=line_chart(disagreement, planned),
+        listed=thinned(rounds, _MOST_ROUNDS),
+    )
+
+
+def _series(rounds: Sequence[Entry], key: str) -> list[Point]:
+    return [Point(entry["round"], entry[key]) for entry in rounds]
+
+
+def _last_noise(name: str, rounds: Sequence[Entry]) -> PoolNoise | None:
+    released = (entry["pools"][name] for entry in reversed(rounds))
+    last = next((pool for pool in released if pool["sigma"] is not None), None)
+    return last and PoolNoise(name, last["silos"], last["sigma"])
+
+
+def _percent(share: float) -> str:
+    return f"{round(100 * share, 1):g}%"
+
+
+def _rounded_up(epsilon: float) -> str:
+    """A privacy cost is never shown as smaller than it is."""
+    return f"{Context(4, ROUND_CEILING).create_decimal(repr(epsilon)).normalize():f}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(up=_rounded_up, counted=_counted, percent=_percent)
+    return environment.get_template("page.html.jinja")
