@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from logging.handlers import BufferingHandler
@@ -169,7 +169,10 @@ async def _check_link(bundle: Bundle, aggregator: Member, address: str | None) -
     address, federation = address or bundle.address_of(aggregator), bundle.federation
     async with open_channel(address, bundle.credentials, federation, aggregator) as channel:
         call: grpc.aio.StreamStreamCall[bytes, bytes]
-        call = channel.stream_stream(f"/{SERVICE}/{METHOD}")(iter(()), timeout=_LINK_SECONDS)
+        call = channel.stream_stream(f"/{SERVICE}/{METHOD}")(timeout=_LINK_SECONDS)
+        with suppress(grpc.aio.AioRpcError):  # the status says why
+            await call.wait_for_connection()
+            await call.done_writing()
         if await call.code() != grpc.StatusCode.OK:
             raise NetworkError(
                 f"no link to the aggregator at {address}: {await call.details()!r:.300}. See that "

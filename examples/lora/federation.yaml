@@ -1,0 +1,16 @@
+# yaml-language-server: $schema=../../docs/federation.schema.json
+name: lora
+
+regions: {main: 4}
+
+privacy:
+  epsilon: 3
+  unit: record
+
+training:
+  rounds: 8
+
+task:
+  data: data/agnews.csv
+  model: task.py:Classifier
+  loader: task.py:load
