@@ -1,5 +1,6 @@
 """The `training` section."""
 
+import math
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -34,6 +35,10 @@ class Training(Section):
     """Seconds that a round waits for a member whose link is down."""
     pace: float = Field(0, ge=0, le=86_400)
     """The least number of seconds from the start of one round to the start of the next."""
+
+    def least_roster(self, able: int) -> int:
+        """How many silos make a quorum, of `able` that still have budget."""
+        return max(1, math.ceil(self.quorum * able - 1e-9))
 
     @model_validator(mode="after")
     def _extras_need_a_rate(self) -> Self:

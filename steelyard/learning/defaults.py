@@ -1,4 +1,4 @@
-"""Learning rates from public values alone: the noise, the rounds and the model's size.
+"""Learning rates from public values alone: the noise, the rounds and the kind and size of model.
 
 The constants suit features of about unit variance, which the built-in tasks provide.
 """
@@ -13,12 +13,32 @@ from steelyard.federation.topology import Topology
 from steelyard.privacy.clipping import Clipping
 from steelyard.privacy.forecast import forecast, mean_variance
 
-TOLERANCE = {"classification": 0.6, "regression": 0.15}
-STRIDE = {"classification": 2.5, "regression": 0.5}
-RECORD_STRIDE = {"classification": 1.5, "regression": 0.5}
-LOCAL_SHARE = 0.6
+
+@dataclass(frozen=True)
+class Scales:
+    """The sizes that are natural to one kind of model."""
+
+    stride: float
+    """The length of the server's first step, where noise sets no limit."""
+    tolerance: float
+    """The noise that a whole run may leave in an output."""
+    local_rate: float
+    """The most that a silo's own rate may be."""
+
+
+# By objective, and by whether the model is the built-in linear head, which cannot be thrown off.
+SCALES = {
+    ("classification", "linear"): Scales(stride=2.5, tolerance=1.15, local_rate=3),
+    ("classification", "deep"): Scales(stride=2.5, tolerance=1.2, local_rate=1),
+    ("regression", "linear"): Scales(stride=0.5, tolerance=0.35, local_rate=0.3),
+    ("regression", "deep"): Scales(stride=0.5, tolerance=0.5, local_rate=0.3),
+}
+COOLING = 0.5
+LOCAL_PACE = 0.035
 PLAIN_LOCAL_RATE = 0.5
-MOMENTUM = 0.8
+RECORD_STRIDE = 0.6
+RECORD_MOMENTUM = 0.8
+SETTLING_STRIDES = 4
 
 
 @dataclass(frozen=True)
@@ -43,47 +63,66 @@ def fixed_rates(federation: Federation) -> FixedRates | None:
     return None
 
 
-def objective(federation: Federation) -> str:
-    return federation.task.objective if federation.task else "classification"
+class Defaults:
+    """In every method, `sigma` is the noise in each coordinate of one round's global mean."""
 
+    def __init__(self, federation: Federation, parameters: int) -> None:
+        self._federation, self._rounds = federation, federation.training.rounds
+        self._fills = Clipping.of(federation).fill
+        task = federation.task
+        objective = task.objective if task else "classification"
+        linear = task is not None and task.model == "linear"
+        self._scales = SCALES[objective, "linear" if linear else "deep"]
+        self.components = task.components if task and linear and not task.functions else None
+        """How many principal components the model reads, if it is the built-in linear head."""
+        # How many weights feed one output. Where only their total is public, this is a guess.
+        if self.components:
+            self._width = self.components + 1.0
+        elif linear:
+            self._width = parameters / (4 if objective == "classification" else 1)
+        else:
+            self._width = parameters**0.5
 
-def noise_limit(federation: Federation, parameters: int, sigma: float) -> float:
-    """The largest server rate at which a whole run's noise leaves the model's outputs usable.
+    @property
+    def first_rate(self) -> float:
+        """The server's rate in round 1, where noise sets no limit."""
+        privacy, radius = self._federation.privacy, self._federation.training.clip
+        if privacy.unit == "record":
+            # A row's gradient is about 1 long, unless a smaller radius cuts it for good.
+            length = min(1, radius) if privacy.schedule == "constant" else 1
+            return RECORD_STRIDE * self._scales.stride / length
+        return self._scales.stride / radius if self._fills else 1.0
 
-    A run leaves rate * sigma * sqrt(rounds) in each weight, and an output sums over a layer's
-    width, for which sqrt(parameters) stands in.
-    """
-    left = sigma * federation.training.rounds**0.5 * parameters**0.25
-    return TOLERANCE[objective(federation)] / left if left else math.inf
+    @property
+    def greatest_momentum(self) -> float:
+        """Single gradient steps need momentum to get far. Several local steps do not."""
+        return RECORD_MOMENTUM if self._federation.privacy.unit == "record" else 0.0
 
+    def rate_limit(self, sigma: float) -> float:
+        """A run leaves rate * sigma * sqrt(rounds) in each weight, and an output sums over many."""
+        left = sigma * math.sqrt(self._rounds * self._width)
+        return self._scales.tolerance / left if left else math.inf
 
-def first_rate(federation: Federation) -> float:
-    """The server rate to start from where noise sets no limit."""
-    if federation.privacy.unit == "record":
-        constant = federation.privacy.schedule == "constant"
-        # Gradients are about 1 long, unless a smaller radius cuts them.
-        length = min(1, federation.training.clip) if constant else 1
-        return RECORD_STRIDE[objective(federation)] / length
-    if Clipping.of(federation).fill:
-        return STRIDE[objective(federation)] / federation.training.clip
-    return 1.0
+    def cooling(self, steps_done: float) -> float:
+        """A factor on the limit that falls from above 1 to below: early updates agree the most."""
+        return 1 + COOLING * (1 - (2 * steps_done + 1) / self._rounds)
 
+    def longest_average(self, sigma: float) -> float:
+        """Over how many rounds to average the model, once it has stopped making headway.
 
-def greatest_momentum(federation: Federation) -> float:
-    """Single gradient steps need momentum to get anywhere. Several local steps do not."""
-    if federation.privacy.unit == "silo":
-        return 0.0
-    return MOMENTUM
+        A run that noise keeps short never settles: every round adds to its signal.
+        """
+        settles = self.rate_limit(sigma) * self._rounds > SETTLING_STRIDES * self.first_rate
+        return 1 + self._rounds / 4 if settles else 1
 
-
-def local_rate(federation: Federation, parameters: int, sigma: float) -> float:
-    """Where a silo's own rate starts. `sigma` is the noise in the global mean at radius 1."""
-    if not Clipping.of(federation).fill:
-        return PLAIN_LOCAL_RATE
-    # Only the direction is sent. When noise keeps the server's steps short, so should the silos'
-    # be: the further they go, the less they agree.
-    stride = min(STRIDE[objective(federation)], noise_limit(federation, parameters, sigma))
-    return LOCAL_SHARE * stride
+    def local_rate(self, sigma: float) -> float:
+        """Where a silo's own rate starts. Here `sigma` is taken at radius 1."""
+        if not self._fills:
+            return min(self._scales.local_rate, PLAIN_LOCAL_RATE)
+        # Only the direction is sent, and the further silos go the less they agree on it. Strong
+        # noise calls for their agreement, weak noise for the finer detail that going far finds.
+        wanted = LOCAL_PACE * math.sqrt(self._rounds) / sigma if sigma else math.inf
+        return min(self._scales.local_rate, max(wanted, 1e-3))
 
 
 @lru_cache(maxsize=4)

@@ -8,7 +8,6 @@ flat spectrum is left as it is. This is post-processing, and costs no privacy.
 import numpy as np
 
 from steelyard.arrays import Float32, Float64
-from steelyard.federation import Federation
 
 # The prior: component j's signal has `height * j^-slope` times the noise's variance, or, rarely,
 # far more, so that a late component that stands out is kept.
@@ -17,16 +16,8 @@ _SLOPES = np.array([0, 0.5, 1, 1.5, 2, 3])
 _EXCESSES = np.array([1, 30, 1000])
 _EXCESS_ODDS = np.array([0.95, 0.04, 0.01])
 _BIAS_RANK = 2
-_FAINT = 3.0
-"""The whole signal's energy, over the noise's variance, under which a classifier is fully filtered."""
-
-
-def head_components(federation: Federation) -> int | None:
-    """How many principal components the model reads, if it is the built-in linear head."""
-    task = federation.task
-    if task is None or task.model != "linear" or task.functions:
-        return None
-    return task.components
+_FAINT = 8.0
+"""The whole signal's energy, over the noise's variance, under which the filter acts in full."""
 
 
 def denoise_head(model: Float32, components: int, sigma: float) -> Float32:
@@ -40,7 +31,7 @@ def denoise_head(model: Float32, components: int, sigma: float) -> Float32:
     signal, odds = _posterior((head**2).sum(axis=0) / sigma**2, freedom)
     # A classifier ranks by weak components as well as strong ones, so once the signal as a whole
     # is clear, shrinking them costs more than their noise does.
-    caution = min(1, _FAINT / (freedom * (odds * signal).sum())) if outputs > 1 else 1
+    caution = min(1, _FAINT / (freedom * (odds * signal).sum())) ** 3 if outputs > 1 else 1
     head *= (odds * signal / (signal + caution)).sum(axis=(0, 1, 3))
     return np.concatenate([head[:, :-1].ravel(), head[:, -1]], dtype=np.float32)
 

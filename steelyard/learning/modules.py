@@ -72,7 +72,7 @@ def _leave_training_mode(layer: nn.Module, _inputs: object) -> None:
 
 
 class Buffers:
-    """A module's buffers as they were built. The cloud's never change, so a silo's may not drift."""
+    """A module's buffers as built. The cloud's never change, so a silo's may not drift."""
 
     def __init__(self, module: nn.Module) -> None:
         self._saved = [

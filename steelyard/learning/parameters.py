@@ -48,7 +48,7 @@ def as_tensor(vector: Floats) -> Tensor:
     return torch.from_dlpack(np.ascontiguousarray(vector))  # type: ignore[attr-defined]
 
 
-def layout_digest(module: nn.Module) -> bytes:
-    """Equal for two modules only if their flat vectors mean the same."""
+def layout_digest(module: nn.Module, meaning: bytes = b"") -> bytes:
+    """Equal for two modules only if their flat vectors mean the same. `meaning` is the task's."""
     layout = [(name, list(parameter.shape)) for name, parameter in trainable(module).items()]
-    return hashlib.sha256(json.dumps(layout).encode()).digest()
+    return hashlib.sha256(json.dumps(layout).encode() + meaning).digest()

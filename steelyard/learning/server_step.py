@@ -6,11 +6,14 @@ import numpy as np
 
 from steelyard.arrays import Float32, Floats
 from steelyard.federation.topology import Topology
-from steelyard.learning import defaults
-from steelyard.learning.denoising import denoise_head, head_components
+from steelyard.learning.defaults import Defaults, fixed_rates
+from steelyard.learning.denoising import denoise_head
 
 _MOST_GROWTH = 8
 _MOST_SHRINKAGE = 1e-4
+_HEADWAY = 0.25
+"""The cosine between successive updates above which the model is still on its way."""
+_VECTORS = {"last_update", "velocity", "average"}
 
 
 class ServerStep:
@@ -23,61 +26,64 @@ class ServerStep:
     def __init__(self, topology: Topology, model: Float32) -> None:
         self.model = model
         """What the silos train from next. It is replaced, never changed in place."""
-        self._federation = federation = topology.federation
-        self._fixed = defaults.fixed_rates(federation)
-        self.rate = self._fixed.rate if self._fixed else defaults.first_rate(federation)
+        self._defaults = Defaults(topology.federation, len(model))
+        self._fixed = fixed_rates(topology.federation)
+        self.rate = self._fixed.rate if self._fixed else self._defaults.first_rate
         """The rate of the latest step."""
+        self._steps = 0.0
         self._noise_variance = 0.0
-        self._memory: dict[str, Float32] = {}
+        self._averaged = 1.0
+        self._vectors: dict[str, Float32] = {}
 
     @property
     def result(self) -> Float32:
         """The model to evaluate and hand to the user."""
-        components = head_components(self._federation)
-        if components and self._noise_variance:
-            return denoise_head(self.model, components, self._noise_variance**0.5)
-        return self.model
+        model = self._vectors.get("average", self.model)
+        if self._defaults.components and self._noise_variance:
+            return denoise_head(model, self._defaults.components, self._noise_variance**0.5)
+        return model
 
     def apply(self, update: Floats, sigma: float) -> None:
-        """`sigma` is the known noise in each coordinate of `update`, which must not change later."""
+        """`sigma` is the known noise in each coordinate of `update`, which is kept, not copied."""
         update = update.astype(np.float32, copy=False)
         if self._fixed:
-            step = np.multiply(self._with_momentum(update, self._fixed.momentum), self.rate)
-            if self._fixed.decay:
-                step -= self._fixed.decay * self.model
-        else:
-            step = self._tuned_step(update, sigma)
-        step += self.model
-        self.model = step
+            self._move(update, self._fixed.momentum, self._fixed.decay)
+            return
+        defaults, last = self._defaults, self._vectors.get("last_update")
+        self._vectors["last_update"] = update
+        cosine = 0.0 if last is None else _cosine(update, last)
+        limit = defaults.rate_limit(sigma) * defaults.cooling(self._steps)
+        self._steps += 1
+        least, most = defaults.first_rate * _MOST_SHRINKAGE, defaults.first_rate * _MOST_GROWTH
+        self.rate = min(max(self.rate * 2**cosine, least), most, limit)
+        self._noise_variance += (self.rate * sigma) ** 2
+        before = self._vectors.pop("average", self.model)
+        # Momentum takes up the room that is left between the rate and its limit.
+        self._move(update, min(defaults.greatest_momentum, 1 - self.rate / limit))
+
+        settled = last is not None and cosine < _HEADWAY
+        self._averaged = min(self._averaged + 1, defaults.longest_average(sigma)) if settled else 1
+        if self._averaged > 1:
+            self._vectors["average"] = before + (self.model - before) / self._averaged
 
     def state(self) -> dict[str, Floats]:
-        numbers = np.array([self.rate, self._noise_variance])
-        return {"model": self.model, "server": numbers, **self._memory}
+        numbers = np.array([self.rate, self._steps, self._noise_variance, self._averaged])
+        return {"model": self.model, "server": numbers, **self._vectors}
 
     def restore(self, state: Mapping[str, Floats]) -> None:
         self.model = state["model"].astype(np.float32, copy=False)
-        self.rate, self._noise_variance = state["server"].tolist()
-        kept = state.keys() & {"last_update", "velocity"}
-        self._memory = {key: state[key].astype(np.float32, copy=False) for key in kept}
+        self.rate, self._steps, self._noise_variance, self._averaged = state["server"].tolist()
+        kept = state.keys() & _VECTORS
+        self._vectors = {key: state[key].astype(np.float32, copy=False) for key in kept}
 
-    def _tuned_step(self, update: Float32, sigma: float) -> Float32:
-        first = defaults.first_rate(self._federation)
-        limit = defaults.noise_limit(self._federation, len(update), sigma)
-        last = self._memory.get("last_update")
-        self._memory["last_update"] = update
-        rate = self.rate * 2 ** (0 if last is None else _cosine(update, last))
-        self.rate = min(max(rate, first * _MOST_SHRINKAGE), first * _MOST_GROWTH, limit)
-        # Momentum takes up the room that is left between the rate and the limit.
-        momentum = min(defaults.greatest_momentum(self._federation), 1 - self.rate / limit)
-        self._noise_variance += (self.rate * sigma) ** 2
-        return np.multiply(self._with_momentum(update, momentum), self.rate)
-
-    def _with_momentum(self, update: Float32, momentum: float) -> Float32:
-        velocity = self._memory.pop("velocity", None)
-        if not momentum:
-            return update
-        self._memory["velocity"] = update if velocity is None else update + momentum * velocity
-        return self._memory["velocity"]
+    def _move(self, update: Float32, momentum: float, decay: float = 0) -> None:
+        velocity = self._vectors.pop("velocity", None)
+        if momentum:
+            update = update if velocity is None else update + momentum * velocity
+            self._vectors["velocity"] = update
+        moved = update * self.rate
+        moved += (1 - decay) * self.model if decay else self.model
+        self.model = moved
 
 
 def _cosine(one: Float32, other: Float32) -> float:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from steelyard.arrays import Float32
 from steelyard.federation import Federation
-from steelyard.learning.defaults import local_rate
+from steelyard.learning.defaults import Defaults
 from steelyard.learning.descent import GuardedDescent, PlainDescent, draw_batches
 from steelyard.learning.modules import Buffers
 from steelyard.learning.parameters import (
@@ -27,7 +27,7 @@ class Trainer:
         self.descent = (
             PlainDescent(self.training.local_rate)
             if self.training.local_rate
-            else GuardedDescent(local_rate(federation, count_parameters(module), sigma))
+            else GuardedDescent(Defaults(federation, count_parameters(module)).local_rate(sigma))
         )
 
     def update(self, model: Float32, rows: Rows, rng: np.random.Generator) -> Float32:

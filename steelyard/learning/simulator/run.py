@@ -104,7 +104,8 @@ class Run:
         training = self.topology.federation.training
         ready = np.flatnonzero(self._absence_rng.random(len(pool.silos)) >= self._dropout)
         roster = solvent(pool, ready, self.spent[pool], self.steering.rounds_left, training.rounds)
-        return roster if len(roster) >= training.quorum * len(pool.silos) else roster[:0]
+        able = len(pool.silos) - (len(ready) - len(roster))
+        return roster if len(roster) >= training.least_roster(able) else roster[:0]
 
 
 class NoiselessRun(Run):

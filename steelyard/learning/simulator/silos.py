@@ -100,6 +100,8 @@ class RecordSilos:
         self._module, self._rows, self._buffers = module, rows, Buffers(module)
         self._declared = {name: declared_rows(federation, name, own) for name, own in rows.items()}
         self._learner = RecordLearner(federation, task, module)
+        for own in rows.values():
+            self._learner.prepare(own)
         self.failures: list[str] = []
         """Stays empty: a bad row zeroes only itself, and is logged."""
 
