@@ -1,5 +1,6 @@
 """Each round's radius, reference and noise, from the federation file and earlier releases alone."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -111,11 +112,10 @@ class ChannelSchedule:
         belief = self._belief.updated(found.scaled(self.spread**-2))
         spread = min(max(belief.spread, self._limits.least_radius), GREATEST_RADIUS)
         self._belief = SpreadBelief(spread, belief.doubt)
-        noise_norm = merged.sigma * len(merged.update) ** 0.5
-        self._wanted_radius = spread * radius_share(noise_norm / self.radius)
+        self._wanted_radius = self._radius_for(spread, merged)
         # A radius that proves too large let in noise to match, which later rounds could not undo.
-        excess = noise_norm**2 / max(merged.norm**2, noise_norm**2, 1e-300)
-        return 1 - excess * max(0.0, 1 - self._wanted_radius / self.radius)
+        # So all that is not surely signal is shortened as the radius is.
+        return 1 - (1 - _signal_share(merged)) * max(0.0, 1 - self._wanted_radius / self.radius)
 
     def begin(self, rounds_done: int) -> None:
         self.radius = self._limits.confine(self._wanted_radius, rounds_done)
@@ -131,11 +131,20 @@ class ChannelSchedule:
         keys = state.keys() & self._reference_key.values()
         self._references = {key: state[key].astype(np.float32, copy=False) for key in keys}
 
+    def _radius_for(self, spread: float, merged: Merged) -> float:
+        # Under this radius the rule sets the noise, so clipping harder would only lose signal.
+        ruled = self._settings.variance(spread) ** 0.5 / self._limits.budget_noise
+        noise_norm = merged.sigma * len(merged.update) ** 0.5 / max(self.radius, ruled)
+        return max(spread * radius_share(noise_norm), min(spread, ruled))
+
+
+def _signal_share(mean: Merged) -> float:
+    """The James-Stein factor, with three standard deviations added to the noise's square."""
+    parameters = len(mean.update)
+    noise_square = mean.sigma**2 * (parameters + 3 * math.sqrt(2 * parameters))
+    return 1 - noise_square / mean.norm**2 if mean.norm**2 > noise_square else 0.0
+
 
 def _shrunk(mean: Merged) -> Float32 | None:
-    """The mean times the share of it that is surely signal: a cautious James-Stein estimate."""
-    parameters = len(mean.update)
-    noise_square = mean.sigma**2 * (parameters + 2 * (2 * parameters) ** 0.5)
-    if mean.norm**2 <= noise_square:
-        return None
-    return mean.update * (1 - noise_square / mean.norm**2)
+    share = _signal_share(mean)
+    return mean.update * share if share else None

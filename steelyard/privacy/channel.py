@@ -9,6 +9,7 @@ from steelyard.errors import InputError
 from steelyard.federation.channel import Channel
 from steelyard.federation.topology import Pool, Topology
 from steelyard.privacy.accounting import epsilon_for
+from steelyard.privacy.allocation import least_noise
 
 # Silos refuse a round outside these ranges.
 LEAST_RADIUS = 1e-9
@@ -38,6 +39,9 @@ class ChannelLimits:
         if rho := self.settings.contraction:
             lasts = math.floor(math.log(self.least_radius / self.first_radius, rho)) + 1
             self.rounds = min(self.rounds, lasts)
+        whole = max(least_noise(pool, pool.everyone, pool.budgets) for pool in topology.pools)
+        self.budget_noise = whole * math.sqrt(self.rounds)
+        """What the budget alone asks of the neediest pool in a round, at radius 1."""
 
     def confine(self, radius: float, rounds_done: int) -> float:
         rho = self.settings.contraction

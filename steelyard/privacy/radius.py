@@ -13,8 +13,9 @@ import numpy as np
 from steelyard.privacy.disagreement import Estimate
 
 _TARGET = 0.35
-_FIRST_DOUBT = 1.6
-_DRIFT = 0.2
+_FIRST_DOUBT = 1.2
+_DRIFT = 0.1
+"""How far the spread's logarithm is taken to move in a round."""
 _LONGEST_STEP = math.log(10)
 _GRID = np.linspace(-4, 4, 201)
 
@@ -35,7 +36,9 @@ class SpreadBelief:
         step = float(odds @ steps / odds.sum())
         variance = float(odds @ (steps - step) ** 2 / odds.sum())
         spread = self.spread * math.exp(min(max(step, -_LONGEST_STEP), _LONGEST_STEP))
-        return SpreadBelief(spread, min(_FIRST_DOUBT, math.sqrt(variance + _DRIFT**2)))
+        # A long step may well be followed by another, as a reading of 0 or 1 gives no distance.
+        doubt = math.hypot(math.sqrt(variance), _DRIFT, step / 2)
+        return SpreadBelief(spread, min(doubt, _FIRST_DOUBT))
 
 
 def radius_share(noise_norm: float) -> float:

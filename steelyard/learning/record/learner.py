@@ -1,7 +1,6 @@
 """A silo's payload under `unit: record`."""
 
 import logging
-from contextlib import suppress
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from steelyard.learning.parameters import count_parameters
 from steelyard.learning.record.gradients import RowGradients, choose_gradients
 from steelyard.learning.record.pieces import Piece
 from steelyard.learning.record.probing import refuse_known_mixers, refuse_mixing
+from steelyard.learning.record.sieve import Sieve
 from steelyard.learning.task import Rows, Task
 from steelyard.privacy.clipping import Clipping, Terms
 
@@ -61,19 +61,16 @@ class RecordLearner:
 
     def payload(self, rows: Rows, declared_rows: int, terms: Terms) -> Float64:
         """At the module's current weights. `rows` may be fewer than declared, never more."""
-        gradients = self.prepare(rows)
         payload = np.zeros(self._clipping.payload_size(self._parameters))
         # Gradients point against the update, so they are compared with minus the reference.
         centre = None
         if terms.reference is not None:
             centre = torch.from_numpy(np.negative(terms.reference, dtype=np.float64))
-        bad_rows = 0
-        for start in range(0, len(rows), gradients.batch):
-            batch = slice(start, start + gradients.batch)
-            pieces, failed = _surviving(gradients, rows.inputs[batch], rows.targets[batch])
-            bad_rows += self._add(payload, pieces, failed, centre, terms)
+        sieve = Sieve(self.prepare(rows))
+        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches(rows))
         if bad_rows:
-            log.error("%d rows failed or had no finite gradient, and count as zero", bad_rows)
+            cause = sieve.error or "their gradient is not finite"
+            log.error("%d of %d rows count as zero: %s", bad_rows, len(rows), cause)
         if self._clipping.share:
             # A row that was declared but is not there has no disagreement.
             payload[-1] -= (declared_rows - len(rows)) * self._clipping.disagreement_scale
@@ -112,28 +109,3 @@ class RecordLearner:
         if clipping.share:
             payload[-1] += clipping.disagreement_coordinates(distances, terms).sum()
         return bad_rows
-
-
-def _surviving(
-    gradients: RowGradients, inputs: Tensor, targets: Tensor
-) -> tuple[list[Piece], Tensor]:
-    """A batch's gradients, and which of its rows raise."""
-    with suppress(Exception):
-        return gradients(inputs, targets), torch.zeros(len(targets), dtype=torch.bool)
-    failed = _failing(gradients, inputs, targets)
-    if failed.all():
-        return [], failed
-    # A good row stands in for the bad ones, so that the batch keeps its shape and its rounding.
-    order = torch.where(failed, failed.int().argmin(), torch.arange(len(failed)))
-    return gradients(inputs[order], targets[order]), failed
-
-
-def _failing(gradients: RowGradients, inputs: Tensor, targets: Tensor) -> Tensor:
-    """Which rows of a batch raise, by halving it."""
-    with suppress(Exception):
-        gradients(inputs, targets)
-        return torch.zeros(len(targets), dtype=torch.bool)
-    if len(targets) == 1:
-        return torch.ones(1, dtype=torch.bool)
-    halves = zip(inputs.chunk(2), targets.chunk(2), strict=True)
-    return torch.cat([_failing(gradients, *half) for half in halves])
