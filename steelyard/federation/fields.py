@@ -30,8 +30,9 @@ class Section(BaseModel):
 
 
 def suggest(word: str, choices: list[str]) -> str:
-    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean `{nearest[0]}`?"
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean `{by_lower_case[nearest[0]]}`?"
     return f"Use one of: {', '.join(choices[:30])}."
 
 

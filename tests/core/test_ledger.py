@@ -1,0 +1,118 @@
+import math
+import stat
+from contextlib import closing
+
+import pytest
+
+from steelyard.errors import BudgetError, StorageError
+from steelyard.federation.topology import Topology
+from steelyard.masking.keys import Identity
+from steelyard.privacy.consent import Consent
+from steelyard.privacy.ledger import Ledger, RepeatError, create_ledger, read_statement
+from tests.harness import federation_of, with_keys
+
+FEDERATION, _ = with_keys(federation_of({"a": 3, "b": 2}))
+RUN, SEED = bytes(16), b"s" * 32
+
+
+def asked(federation=FEDERATION, **privacy):
+    return Consent.asked_by(Topology(federation.changed(privacy=privacy)), "a-1")
+
+
+@pytest.fixture
+def path(tmp_path):
+    create_ledger(tmp_path / "ledger.sqlite", asked())
+    return tmp_path / "ledger.sqlite"
+
+
+@pytest.fixture
+def ledger(path):
+    with closing(Ledger.open(path)) as ledger:
+        yield ledger
+
+
+def pay(ledger, round, mu):
+    ledger.record(b"%d" % round, "f", RUN, round, SEED, mu)
+    return ledger.debit(b"%d" % round)
+
+
+def test_an_upload_is_free_until_opened_and_is_charged_once(ledger):
+    ledger.record(b"c", "f", RUN, 1, SEED, 0.1)
+    assert ledger.spent == 0
+    assert [ledger.debit(b"c"), ledger.debit(b"c")] == [SEED, SEED]
+    assert 0.1**2 <= ledger.spent == pytest.approx(0.01)
+    assert ledger.debit(b"unknown") is None
+
+
+def test_reading_never_changes_the_ledger(ledger, path):
+    pay(ledger, 1, 0.1)
+    before = path.read_bytes()
+    assert read_statement(path) == read_statement(path)
+    assert ledger.can_pay(0.1)
+    assert not ledger.can_pay(1)
+    assert read_statement(path).spent == ledger.spent == pytest.approx(0.01)
+    assert path.read_bytes() == before
+
+
+def test_uploads_that_fit_alone_cannot_all_be_opened(ledger):
+    for round in 1, 2:
+        ledger.record(b"%d" % round, "f", RUN, round, SEED, 0.8 * ledger.budget)
+    assert ledger.debit(b"1") == SEED
+    with pytest.raises(BudgetError):
+        ledger.debit(b"2")
+    assert math.sqrt(ledger.spent) == pytest.approx(0.8 * ledger.budget)
+
+
+def test_a_context_is_built_once_and_a_round_is_paid_once(ledger):
+    for context in b"first", b"second":
+        ledger.record(context, "f", RUN, 1, SEED, 0.01)
+    with pytest.raises(RepeatError):
+        ledger.record(b"first", "f", RUN, 1, SEED, 0.01)
+    ledger.debit(b"first")
+    with pytest.raises(RepeatError):
+        ledger.debit(b"second")
+
+
+def test_charges_outlive_the_process_and_the_federation_file(ledger, path):
+    pay(ledger, 1, 0.2)
+    ledger.close()
+    with closing(Ledger.open(path)) as reopened:
+        reopened.limit_to(asked(epsilon=0.5))
+        with pytest.raises(BudgetError):
+            pay(reopened, 2, 0.01)
+
+
+def test_a_ledger_is_private_and_never_overwritten(path):
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    with pytest.raises(StorageError, match="never overwritten"):
+        create_ledger(path, asked())
+
+
+SWAPPED_PEER = FEDERATION.with_silos(key={"a-2": Identity().public})
+
+
+@pytest.mark.parametrize(
+    ("terms", "words"),
+    [
+        (asked(epsilon=2), "raises epsilon from 1 to 2"),
+        (asked(delta=1e-3), "raises epsilon"),
+        (asked(colluders=0), "lowers `colluders`"),
+        (asked(pools="federation"), "adds 2"),
+        (asked(SWAPPED_PEER), "adds 1"),
+    ],
+)
+def test_weaker_terms_need_consent_which_keeps_every_charge(ledger, terms, words):
+    pay(ledger, 1, 0.1)
+    with pytest.raises(BudgetError, match=words):
+        ledger.limit_to(terms)
+    ledger.agree_to(terms)
+    ledger.limit_to(terms)
+    assert ledger.spent == pytest.approx(0.01)
+
+
+def test_the_unit_and_the_owner_never_change(ledger):
+    with_rows = FEDERATION.with_silos(rows=dict.fromkeys(FEDERATION.silos, 9))
+    with pytest.raises(BudgetError, match="unit"):
+        ledger.agree_to(asked(with_rows, unit="record"))
+    with pytest.raises(StorageError, match="another identity"):
+        ledger.agree_to(Consent.asked_by(Topology(FEDERATION), "a-2"))
