@@ -34,7 +34,7 @@ class Learner:
         self._rows = fit_rows(rows, self._module)
         self._clipping = Clipping.of(federation)
         self.parameters = count_parameters(self._module)
-        self.layout = layout_digest(self._module)
+        self.layout = layout_digest(self._module, task.meaning)
         self._trainer: Trainer | RecordLearner
         if federation.privacy.unit == "silo":
             self._trainer = Trainer(federation, task, self._module, expected_sigma(federation))

@@ -68,12 +68,16 @@ async def listening(
 ) -> AsyncIterator[None]:
     """Serve `hub` to the holders of these peers' certificates, and to nobody else."""
     admitted = {peer.certificate_name.encode(): peer.name for peer in peers}
+    calls: dict[str, asyncio.Task[Any] | None] = {}
 
     async def attach(_: object, call: grpc.aio.ServicerContext[bytes, bytes]) -> None:
         names = [admitted[name] for name in call.peer_identities() or () if name in admitted]
         if len(names) != 1:
             denial = "this certificate is not that of a member who may attach here"
             await call.abort(grpc.StatusCode.PERMISSION_DENIED, denial)
+        if earlier := calls.get(names[0]):
+            earlier.cancel()  # a member has one link, so it cannot hold memory with many
+        calls[names[0]] = asyncio.current_task()
         try:
             await _serve_link(call, names[0], federation, hub)
         except (ProtocolError, DecodeError) as error:
@@ -87,6 +91,8 @@ async def listening(
         *link_options(federation),
         ("grpc.so_reuseport", 0),  # a second server on the port must fail, not share it
         ("grpc.max_concurrent_streams", 4),  # a link needs one
+        ("grpc.max_connection_idle_ms", 1000 * HELLO_SECONDS),
+        ("grpc.server_handshake_timeout_ms", 1000 * HELLO_SECONDS),
     ]
     server = grpc.aio.server(handlers=[handler], options=options)
     tls = grpc.ssl_server_credentials(
@@ -175,7 +181,7 @@ async def _dial_once(channel: grpc.aio.Channel, spoke: Spoke) -> tuple[str, bool
 async def _serve_link(
     call: grpc.aio.ServicerContext[bytes, bytes], peer: str, federation: Federation, hub: Hub
 ) -> None:
-    await call.send_initial_metadata(())
+    await call.send_initial_metadata((("fingerprint", federation.fingerprint.hex()),))
     try:
         first: Any = await asyncio.wait_for(call.read(), HELLO_SECONDS)
     except TimeoutError:

@@ -83,6 +83,11 @@ def chunk_frames(
         before += len(content)
 
 
+def chunk_size(left: int) -> int:
+    """The size of the next chunk of a vector that has `left` bytes to go."""
+    return min(CHUNK_BYTES, left)
+
+
 def framed_size(subject: bytes, size: int) -> int:
     """What `chunk_frames` makes of a vector of `size` bytes, rounded up by a few a chunk."""
     header = Report(chunk=Chunk(subject=subject, offset=size)).ByteSize() + _LENGTH_BYTES

@@ -14,6 +14,7 @@ from steelyard.wire.streaming import (
     RunningSum,
     Slot,
     chunk_frames,
+    chunk_size,
 )
 from steelyard.wire.v1.round_pb2 import (
     Collect,
@@ -148,9 +149,12 @@ class Aggregator:
         chunk, model = order.chunk, self._model
         if (chunk.subject, chunk.offset) != (model.train.digest, model.received):
             return
-        size = len(chunk.data)
-        if not 0 < size <= train_bytes(model.train) - model.received:
-            raise ProtocolError("it sent more than the model holds")
+        size, model_bytes = len(chunk.data), 4 * model.train.parameters
+        end = model_bytes if model.received < model_bytes else train_bytes(model.train)
+        # Chunks are kept, so tiny or padded ones would cost more memory than the model does.
+        if not 0 < size == chunk_size(end - model.received):
+            raise ProtocolError("a chunk does not fit the model")
+        order.DiscardUnknownFields()
         model.frames[model.received] = order.SerializeToString()
         model.received += size
         if model.complete:

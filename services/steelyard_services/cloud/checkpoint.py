@@ -1,4 +1,4 @@
-"""The cloud's state on disk, in two files that are each replaced whole.
+"""The cloud's state on disk, in files that are each replaced whole.
 
 The checkpoint changes after each round. The journal is small, and changes before each Open.
 """
@@ -27,7 +27,6 @@ JOURNAL = "journal.safetensors"
 @dataclass
 class Journal:
     run: bytes
-    starts: int = 0
     round: int = 0
     opening: dict[str, Upload] = field(default_factory=dict)
     """By pool: what has been ordered open in `round`."""
@@ -54,7 +53,7 @@ class Store:
         fields = json.loads(text)
         opening = {p: Upload.FromString(base64.b64decode(u)) for p, u in fields["opening"].items()}
         run = bytes.fromhex(fields["run"])
-        journal = Journal(run, fields["starts"], fields["round"], opening, spent)
+        journal = Journal(run, fields["round"], opening, spent)
         if not has_checkpoint and journal.round <= 1:
             return journal, None
         state, text = self._read(CHECKPOINT)
@@ -68,11 +67,21 @@ class Store:
             pool: base64.b64encode(upload.SerializeToString()).decode()
             for pool, upload in journal.opening.items()
         }
-        fields = {"run": journal.run.hex(), "starts": journal.starts, "round": journal.round}
+        fields = {"run": journal.run.hex(), "round": journal.round}
         self._write(JOURNAL, journal.spent, json.dumps(fields | {"opening": opening}))
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._write(CHECKPOINT, checkpoint.state, "\n".join(checkpoint.rounds))
+        for path in self.folder.glob(_sum_name("*")):
+            path.unlink()
+
+    def save_sum(self, context: bytes, total: Floats) -> None:
+        """Keep a pool's opened sum until the checkpoint of its round is on disk."""
+        self._write(_sum_name(context.hex()), {"total": total}, "")
+
+    def load_sum(self, context: bytes) -> Floats | None:
+        name = _sum_name(context.hex())
+        return self._read(name)[0]["total"] if (self.folder / name).exists() else None
 
     def _write(self, name: str, arrays: Mapping[str, Floats], text: str) -> None:
         arrays = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
@@ -111,6 +120,10 @@ class Store:
             f"{self.folder / name}: this {state}. Restore it, or start a new run with another "
             "--out on what is left of the silos' budgets."
         )
+
+
+def _sum_name(context: str) -> str:
+    return f"sum-{context}.safetensors"
 
 
 def _checksum(arrays: Mapping[str, Floats], text: str) -> str:

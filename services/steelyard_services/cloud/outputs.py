@@ -1,5 +1,6 @@
 """The cloud's use of torch: the starting model, its accuracy, and the files that users get."""
 
+import json
 import time
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from steelyard.files import write_file
 from steelyard.learning import tasks
 from steelyard.learning.modules import build_for_training
 from steelyard.learning.parameters import layout_digest, read_parameters, write_parameters
+from steelyard.report_page import PAGE, render_page
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.report import render_report
 
@@ -21,7 +23,7 @@ class Outputs:
         self._task = tasks.open_task(bundle.federation, bundle.folder)
         self._test = tasks.public_test_rows(bundle.federation, bundle.folder)
         self._module = build_for_training(self._task)
-        self.layout = layout_digest(self._module)
+        self.layout = layout_digest(self._module, self._task.meaning)
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
 
     def starting_model(self) -> Float32:
@@ -33,23 +35,26 @@ class Outputs:
         write_parameters(self._module, model)
         return tasks.evaluate(self._task, self._module, self._test)
 
-    def publish_report(self, cloud: Cloud, status: str = "running") -> None:
+    def publish_report(self, cloud: Cloud, status: str = "running") -> bytes:
         report = render_report(cloud.directory, cloud.history, cloud.journal.run, status)
         write_file(self._out / REPORT, report)
+        return report
 
     def publish_round(self, cloud: Cloud) -> None:
-        """The report after every round, and the model now and then: the checkpoint holds it too."""
-        self.publish_report(cloud)
-        if time.monotonic() >= self._refresh_at:
-            self._publish_model(cloud)
+        """The report after every round, and the rest now and then: the checkpoint holds it all."""
+        if time.monotonic() < self._refresh_at:
+            self.publish_report(cloud)
+        else:
+            self._publish_all(cloud, "running")
 
     def publish_all(self, cloud: Cloud) -> None:
-        if cloud.history.lines:
-            self._publish_model(cloud)
-        self.publish_report(cloud, "finished" if cloud.finished else "stopped")
+        self._publish_all(cloud, "finished" if cloud.finished else "stopped")
 
-    def _publish_model(self, cloud: Cloud) -> None:
-        write_parameters(self._module, cloud.steering.server.result)
-        bundle = self._bundle
-        tasks.save_model(bundle.federation, bundle.folder, self._module, self._out / MODEL)
+    def _publish_all(self, cloud: Cloud, status: str) -> None:
+        if cloud.history.lines:
+            write_parameters(self._module, cloud.steering.server.result)
+            bundle = self._bundle
+            tasks.save_model(bundle.federation, bundle.folder, self._module, self._out / MODEL)
+        report = json.loads(self.publish_report(cloud, status))
+        write_file(self._out / PAGE, render_page(report).encode())
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS

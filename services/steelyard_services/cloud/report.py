@@ -112,6 +112,8 @@ def _describe_pool(pool_round: PoolRound, outcome: Outcome) -> Entry:
         "silos": len(release.roster) if release else 0,
         "mu": float(paid.charges.max()) if paid else 0.0,
         "sigma": pool_round.sigma if release else None,
+        "failure": pool_round.failure,
+        "left_out": pool_round.left_out,
         **_estimate("disagreement", outcome.by_pool.get(pool_round.pool.name)),
     }
 
