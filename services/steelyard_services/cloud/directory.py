@@ -9,13 +9,15 @@ import numpy as np
 
 from steelyard.arrays import Float64
 from steelyard.federation.topology import Pool, Topology
-from steelyard.masking.keys import UntrustedKeyError, verify_key
+from steelyard.masking.keys import KEY_BYTES, SIGNATURE_BYTES, UntrustedKeyError, verify_key
 from steelyard.wire.orders import REASONS
 from steelyard.wire.streaming import Outbox, ProtocolError
 from steelyard.wire.v1.round_pb2 import Hello, Member, Reason, Status
 
 _MAX_SPENT = 1e4  # beyond any budget
 _PATIENCE = 6  # times `grace`
+_SUBJECT_BYTES = 32
+_BENCH_ROUNDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,9 @@ class Presence:
     opened_for: bytes = b""
     refused: bytes = b""
     reason: int = Reason.REASON_UNSPECIFIED
+    failed_opens: int = 0
+    """In a row."""
+    benched_until: int = 0
 
     @property
     def online(self) -> bool:
@@ -42,6 +47,15 @@ class Presence:
 
     def is_gone(self, now: float, patience: float) -> bool:
         return self.lost_at is not None and now >= self.lost_at + patience
+
+    @property
+    def refusal(self) -> str:
+        return REASONS.get(self.reason, "it refuses")
+
+    def fail_to_open(self, round: int) -> None:
+        """Each failure costs its whole pool a charge, so a silo cannot go on failing."""
+        self.benched_until = round + _BENCH_ROUNDS * self.failed_opens
+        self.failed_opens += 1
 
 
 class Directory:
@@ -60,6 +74,20 @@ class Directory:
         self.links: dict[str, Outbox] = {}
         self.hellos: dict[str, Hello] = {}
         self.refusals: Counter[tuple[str, int]] = Counter()
+        self.arrivals = 0
+        """How often a silo has come online."""
+
+    def delay_of(self, silo: Presence, if_online: str) -> str:
+        if silo.online:
+            return if_online
+        return "link down" if silo.region in self.links else "its aggregator is missing"
+
+    def expect_everyone(self, now: float) -> None:
+        """Give each absent silo its grace again, and each benched one another chance."""
+        for silo in self.silos.values():
+            silo.benched_until = 0
+            if silo.lost_at is not None:
+                silo.lost_at = max(silo.lost_at, now)
 
     def attach(self, region: str, hello: Hello, outbox: Outbox, now: float) -> None:
         if replaced := self.links.get(region):
@@ -82,9 +110,12 @@ class Directory:
             silo = self.silos.get(member.name)
             if silo is None or silo.region != region:
                 raise ProtocolError("it reported a silo that is not in its region")
+            if max(len(digest), len(context), len(member.refusal.subject)) > _SUBJECT_BYTES:
+                raise ProtocolError("it reported a subject that is too long")
             if member.HasField("hello"):
                 self._learn_key(silo, member.hello)
             if member.online and silo.key:
+                self.arrivals += not silo.online
                 silo.lost_at = None
             elif silo.online:
                 silo.lost_at = now
@@ -98,6 +129,8 @@ class Directory:
 
     def _learn_key(self, silo: Presence, hello: Hello) -> None:
         try:
+            if (len(hello.key), len(hello.signature)) != (KEY_BYTES, SIGNATURE_BYTES):
+                raise UntrustedKeyError(silo.name)
             # Checked here too, or one false key would have all its neighbours refuse.
             verify_key(self.topology.federation, silo.name, hello.key, hello.signature)
             silo.key, silo.signature = hello.key, hello.signature

@@ -14,13 +14,17 @@ from steelyard.masking.context import Attempt
 from steelyard.wire.orders import RUN_BYTES, ordered_attempt, upload_order, vector_hash
 from steelyard.wire.streaming import MAX_PARAMETERS, Outbox, ProtocolError, Slot
 from steelyard.wire.v1.round_pb2 import Finish, Hello, Order, Report, Train
+from steelyard_services.cloud.absences import some
 from steelyard_services.cloud.checkpoint import Checkpoint, Journal, Store
 from steelyard_services.cloud.directory import Directory
-from steelyard_services.cloud.pool_round import MAX_ATTEMPTS, PoolRound, RoundSetting, Step
+from steelyard_services.cloud.pool_round import PoolRound, RoundSetting, Step
 from steelyard_services.cloud.report import History, describe_round
 
 _FIRST_COMPLAINT_SECONDS = 20
 _COMPLAINT_SECONDS = 60
+_UNSAVED_SECONDS = 1  # a round that ends sooner is saved whole, at no extra cost
+_SETTLING_SECONDS = 10
+_FAREWELL_SECONDS = 5  # longer than an aggregator waits to dial again
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +58,42 @@ class Cloud:
         self.round_started = self._next_round = self._next_complaint = clock()
         self.on_news: Callable[[], None] = lambda: None
         """Called when `tick` may have something to do."""
+        self._started = clock()
+        self._stop_by: float | None = None
+        self._standstill: tuple[float, int] | None = None
+        """When all pools had stalled, and the count of arrivals then."""
+        self._opened_at: dict[str, float] = {}
+        self._saved_sums: set[str] = set()
+        self._untold = set(self.topology.federation.regions)
+        self._left_out: dict[str, str | None] = {}
         if not self.finished:
-            self.journal.starts += 1
             store.save_journal(self.journal)
 
     @property
     def finished(self) -> bool:
-        return self.steering.finished or self.out_of_budget
+        saved = len(self.history.lines) == self.steering.rounds_done
+        return (self.steering.finished and saved) or self.out_of_budget
+
+    @property
+    def owes_farewell(self) -> bool:
+        """Whether a region may still dial in after a restart, to hear that the run is over."""
+        return bool(self._untold) and self._clock() < self._started + _FAREWELL_SECONDS
+
+    def wind_down(self) -> None:
+        """Order nothing new, and take in what is being paid for. Tick until `is_settled`."""
+        self.tick()  # just after a start, this finds the attempts that were being opened
+        self._stop_by = self._clock() + _SETTLING_SECONDS
+        self.tick()
+
+    @property
+    def is_settled(self) -> bool:
+        paying = any(pool_round.step is Step.OPEN for pool_round in self.pools.values())
+        return self._stop_by is not None and (not paying or self._clock() >= self._stop_by)
 
     def attach(self, peer: str, hello: Hello, outbox: Outbox) -> None:
         self.directory.attach(peer, hello, outbox, self._clock())
         if self.finished:
-            outbox.send(Slot.FINISH, Order(finish=Finish()))
+            self._bid_farewell(peer)
         elif pool_round := self._round_of(peer):
             pool_round.brief(peer)
 
@@ -86,30 +114,70 @@ class Cloud:
         self.on_news()
 
     def tick(self) -> None:
-        now = self._clock()
-        if self.finished or (not self.pools and now < self._next_round):
+        now, stopping = self._clock(), self._stop_by is not None
+        if self.finished or (not self.pools and (stopping or now < self._next_round)):
             return
         if not self.pools:
             self._begin_round(now)
+        self._break_standstill(now)
         rounds = self.pools.values()
         for pool_round in rounds:
-            pool_round.advance(now)
-        done = [pool_round for pool_round in rounds if pool_round.step is Step.DONE]
-        if done and len(done) + sum(pool_round.stalled for pool_round in rounds) == len(rounds):
+            if not stopping or pool_round.step is Step.OPEN:
+                pool_round.advance(now)
+        done = sum(pool_round.step is Step.DONE for pool_round in rounds)
+        stalled = sum(pool_round.stalled for pool_round in rounds)
+        if done and done + stalled == len(rounds):
             self._end_round()
         elif all(pool_round.is_out_of_budget for pool_round in rounds):
             self.out_of_budget, self.pools = True, {}
-        elif now >= self._next_complaint:
-            self._next_complaint = now + _COMPLAINT_SECONDS
-            log.warning("round %d is waiting. %s", self.steering.rounds_done + 1, self.waiting_for)
+        else:
+            self._save_sums(now, 0 if stopping else _UNSAVED_SECONDS)
+            self._complain(now)
+        if stalled < len(rounds):
+            self._standstill = None
+        elif self._standstill is None:
+            self._standstill = now, self.directory.arrivals
         if self.finished:
-            for outbox in self.directory.links.values():
-                outbox.send(Slot.FINISH, Order(finish=Finish()))
+            for region in self.directory.links:
+                self._bid_farewell(region)
 
     @property
     def waiting_for(self) -> str:
-        held_up = (r for r in self.pools.values() if r.step is not Step.DONE)
-        return " ".join(f"Pool {r.pool.name} ({r.absences})." for r in held_up)
+        held_up = [r for r in self.pools.values() if r.step is not Step.DONE]
+        return some([f"pool {r.pool.name} ({r.absences})" for r in held_up])
+
+    def _break_standstill(self, now: float) -> None:
+        """Start a round over when no pool can go on, so that no exclusion blocks it for ever.
+
+        After an outage this also keeps the first pool that is back from running on alone.
+        """
+        if self._standstill is None:
+            return
+        since, arrivals = self._standstill
+        if self.directory.arrivals > arrivals or now >= since + self.directory.patience:
+            self.directory.expect_everyone(now)
+            self._standstill = None
+            for pool_round in self.pools.values():
+                pool_round.try_afresh(now)
+
+    def _save_sums(self, now: float, delay: float) -> None:
+        """A pool that has paid may wait long for the others. No crash may lose its sum then."""
+        for name, pool_round in self.pools.items():
+            attempt, release = pool_round.attempt, pool_round.release
+            if attempt is None or release is None or name in self._saved_sums:
+                continue
+            if now >= self._opened_at.setdefault(name, now) + delay:
+                self._store.save_sum(attempt.context, release.total)
+                self._saved_sums.add(name)
+
+    def _complain(self, now: float) -> None:
+        if now >= self._next_complaint:
+            self._next_complaint = now + _COMPLAINT_SECONDS
+            log.warning("round %d waits for %s", self.steering.rounds_done + 1, self.waiting_for)
+
+    def _bid_farewell(self, region: str) -> None:
+        self.directory.links[region].send(Slot.FINISH, Order(finish=Finish()))
+        self._untold.discard(region)
 
     def _round_of(self, region: str) -> PoolRound | None:
         return self.pools.get(self.topology.pool_of_region[region].name)
@@ -118,21 +186,21 @@ class Cloud:
         model, journal = self.steering.server.model, self.journal
         number = self.steering.rounds_done + 1
         header = Train(run=journal.run, round=number, parameters=len(model), layout=self._layout)
-        first_attempt = journal.starts * MAX_ATTEMPTS
         setting = RoundSetting(
-            self.steering, self.directory, header, vector_hash(model), first_attempt, self._commit
+            self.steering, self.directory, header, vector_hash(model), self._commit
         )
         if journal.round != number:
             journal.round, journal.opening = number, {}
         self.round_started, self._next_complaint = now, now + _FIRST_COMPLAINT_SECONDS
         self._next_round = now + self.topology.federation.training.pace
+        self._opened_at, self._saved_sums = {}, set()
         self.pools = {pool.name: PoolRound(pool, setting, now) for pool in self.topology.pools}
         for name, pool_round in self.pools.items():
             for region in pool_round.pool.regions:
                 pool_round.brief(region)
             if upload := journal.opening.get(name):
                 attempt = ordered_attempt(self.topology, pool_round.pool, upload)
-                pool_round.resume_opening(attempt, now)
+                pool_round.resume(attempt, self._store.load_sum(attempt.context), now)
 
     def _commit(self, attempt: Attempt) -> None:
         self.directory.spent[attempt.pool][attempt.roster] += np.square(attempt.charges)
@@ -143,9 +211,7 @@ class Cloud:
         rounds, self.pools = list(self.pools.values()), {}
         for pool_round in rounds:
             self.spoiled_sums[pool_round.pool.name] += pool_round.spoiled
-            if pool_round.stalled:
-                name, number = pool_round.pool.name, pool_round.train.round
-                log.warning("pool %s sits out round %d (%s)", name, number, pool_round.absences)
+            self._explain(pool_round)
         outcome = self.steering.advance([r.release for r in rounds if r.release])
         accuracy = self._evaluate(self.steering.server.result)
         seconds = self._clock() - self.round_started
@@ -154,3 +220,13 @@ class Cloud:
         self._store.save_checkpoint(Checkpoint(self.steering.state(), lines))
         self.history = History(lines)
         self.on_news()
+
+    def _explain(self, pool_round: PoolRound) -> None:
+        name, number = pool_round.pool.name, pool_round.train.round
+        if pool_round.failure:
+            log.warning("pool %s is not in round %d: %s", name, number, pool_round.failure)
+        elif pool_round.left_out and pool_round.left_out != self._left_out.get(name):
+            log.warning(
+                "pool %s goes on from round %d without %s", name, number, pool_round.left_out
+            )
+        self._left_out[name] = pool_round.left_out

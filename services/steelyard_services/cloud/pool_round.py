@@ -2,24 +2,24 @@
 
 import logging
 import math
+import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from itertools import chain
 
-import numpy as np
-
-from steelyard.arrays import Indices
+from steelyard.arrays import Floats, Indices
 from steelyard.federation.topology import Pool
 from steelyard.learning.steering import Steering
 from steelyard.masking.context import Attempt
 from steelyard.masking.encoding import CHECK_WORDS, SpoiledSumError
-from steelyard.privacy.pacing import solvent
 from steelyard.privacy.release import Release
-from steelyard.wire.orders import REASONS, train_digest, upload_order, vector_hash
+from steelyard.wire.orders import train_digest, upload_order, vector_hash
 from steelyard.wire.streaming import RunningSum, Slot, chunk_frames, framed_size
-from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Reason, Train
+from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Train
+from steelyard_services.cloud.absences import Absences, some
 from steelyard_services.cloud.directory import Directory, Presence
+from steelyard_services.cloud.roll_call import OUT_OF_BUDGET, PAID_BEFORE, RollCall
 
 MAX_ATTEMPTS = 10
 
@@ -42,27 +42,8 @@ class RoundSetting:
     header: Train
     """Without the pool's own terms."""
     model_hash: bytes
-    first_attempt: int
-    """Differs at each start of the cloud, so that no silo is asked to rebuild a context."""
     commit: Callable[[Attempt], None]
     """Puts an attempt and its charges on disk, before anyone is told to open it."""
-
-
-@dataclass
-class Absences:
-    """Why silos are not in the roster."""
-
-    waiting: list[str] = field(default_factory=list)
-    by_cause: dict[str, list[str]] = field(default_factory=dict)
-
-    def add(self, cause: str, name: str) -> None:
-        self.by_cause.setdefault(cause, []).append(name)
-
-    def __str__(self) -> str:
-        return "; ".join(f"{_some(names)}: {cause}" for cause, names in self.by_cause.items())
-
-
-OUT_OF_BUDGET = REASONS[Reason.REASON_BUDGET]
 
 
 class PoolRound:
@@ -80,22 +61,35 @@ class PoolRound:
         self.train.MergeFrom(setting.header)
         reference_hash = vector_hash(self.terms.reference)
         self.train.digest = train_digest(self.train, setting.model_hash, reference_hash)
-        self.step, self._step_started, self._started = Step.TRAIN, now, now
+        self.step, self._step_started = Step.TRAIN, now
         self.seconds = dict.fromkeys([Step.TRAIN, Step.UPLOAD, Step.OPEN], 0.0)
         self.absences = Absences()
-        self.stalled = False
-        """It has no quorum and awaits nobody, so it sits out unless that changes in time."""
+        """Who holds up the step under way."""
         self.attempt: Attempt | None = None
         self.charged = False
         self.spoiled = False
         self.release: Release | None = None
-        self._attempts = 0
-        self._dropped: dict[str, str] = {}
+        self.left_out: str | None = None
+        """Who is not in the roster, and why."""
+        self._failure: str | None = None
         self._sum: RunningSum | None = None
+        self.try_afresh(now)
+
+    def try_afresh(self, now: float) -> None:
+        """Start the deadline again. Silos that have trained need not train again."""
+        self.stalled = False
+        """It has no roster and awaits nobody, so it sits out unless that changes in time."""
+        self._roll_call = RollCall(self.pool, self._steering, self._directory, self.train, now)
+        self._attempts = 0
+
+    @property
+    def failure(self) -> str | None:
+        """Why the pool releases nothing in this round."""
+        return f"it has no quorum ({self.absences})" if self.stalled else self._failure
 
     @property
     def is_out_of_budget(self) -> bool:
-        return len(self.absences.by_cause.get(OUT_OF_BUDGET, ())) == len(self._silos)
+        return self.absences.count(OUT_OF_BUDGET) == len(self._silos)
 
     @property
     def upload_bytes(self) -> int | None:
@@ -113,10 +107,15 @@ class PoolRound:
         encoding, share = self.attempt.encoding, self._steering.clipping.share
         return encoding.sigma * encoding.members / encoding.weight / math.sqrt(1 - share)
 
-    def resume_opening(self, attempt: Attempt, now: float) -> None:
-        """Go on with an attempt that was on disk when the cloud started."""
-        self.attempt = attempt
-        self._begin_opening(attempt, now)
+    def resume(self, attempt: Attempt, total: Floats | None, now: float) -> None:
+        """Go on with an attempt that was on disk when the cloud started, and with its sum."""
+        self.attempt, self.charged = attempt, True
+        if attempt.train_digest != self.train.digest:
+            self._give_up("it was charged for a model that the cloud no longer holds", now)
+        elif total is None:
+            self._begin_opening(attempt, now)
+        else:
+            self._release(attempt, total, now)
 
     def brief(self, region: str) -> None:
         """Tell a region where the round stands."""
@@ -149,45 +148,30 @@ class PoolRound:
                 self._await_sums(self.attempt, self._sum, now)
 
     def _await_training(self, now: float) -> None:
-        self.absences = Absences()
-        ready = self._ready(now)
-        self.stalled = False
-        if self.absences.waiting and now < self._started + self._training.deadline:
+        turnout = self._roll_call.take(now)
+        self.absences, self.stalled = turnout.absences, False
+        if turnout.awaited:
             return
-        spent = self._directory.spent[self.pool]
-        roster = solvent(self.pool, ready, spent, self._steering.rounds_left, self._training.rounds)
-        for position in np.setdiff1d(ready, roster, assume_unique=True):
-            self.absences.add(OUT_OF_BUDGET, self.pool.silos[position])
-        able = len(self._silos) - len(self.absences.by_cause.get(OUT_OF_BUDGET, ()))
-        self.stalled = len(roster) < max(1, math.ceil(self._training.quorum * able - 1e-9))
-        if not self.stalled:
-            self._begin_attempt(roster, now)
-
-    def _ready(self, now: float) -> Indices:
-        ready = []
-        for position, silo in enumerate(self._silos):
-            if silo.name in self._dropped:
-                self.absences.add(self._dropped[silo.name], silo.name)
-            elif silo.refused == self.train.digest:
-                self.absences.add(_refusal(silo), silo.name)
-            elif silo.online and silo.ready_for == self.train.digest:
-                ready.append(position)
-            else:
-                self.absences.add("still training" if silo.online else self._link(silo), silo.name)
-                if not silo.is_gone(now, self._training.grace):
-                    self.absences.waiting.append(silo.name)
-        return np.array(ready, np.intp)
+        lacking = turnout.quorum - len(turnout.roster)
+        if self._attempts == MAX_ATTEMPTS:
+            self.absences.add(f"{MAX_ATTEMPTS} attempts each lost a silo", "the pool")
+            self.stalled = True
+        elif lacking <= 0:
+            self.left_out = str(self.absences) or None
+            self._begin_attempt(turnout.roster, now)
+        elif lacking <= self.absences.count(PAID_BEFORE):
+            # The cloud was restored from a backup. No wait brings this round back.
+            self._give_up(f"its silos will not pay twice ({self.absences})", now)
+        else:
+            self.stalled = True
 
     def _begin_attempt(self, roster: Indices, now: float) -> None:
-        if self._attempts == MAX_ATTEMPTS:
-            self._give_up(f"{MAX_ATTEMPTS} attempts each lost a silo", now)
-            return
         self._attempts += 1
         self.attempt = Attempt(
             self._steering.topology,
             self.pool,
             self.train.digest,
-            self._setting.first_attempt + self._attempts,
+            secrets.randbits(64),  # a count would repeat after a restore, and silos refuse repeats
             self._steering.noise(self.pool, roster, self._directory.spent[self.pool]),
             roster,
             b"".join(self._silos[position].key for position in roster),
@@ -197,25 +181,28 @@ class PoolRound:
 
     def _await_uploads(self, attempt: Attempt, now: float) -> None:
         self.absences, lost = Absences(), []
-        late = now >= self._step_started + self._training.deadline
+        roll_call, due = self._roll_call, self._step_started + self._training.deadline
         for place, position in enumerate(attempt.roster.tolist()):
             silo = self._silos[position]
             uploaded = silo.uploaded_for == attempt.context
             if uploaded and silo.online:
                 continue
             # A restarted silo can still open what it sent, but cannot send any more of it.
-            if silo.is_gone(now, self._training.grace) or (
-                not uploaded and silo.key != attempt.key_at(place)
-            ):
-                lost.append(silo.name)
-            elif late or silo.refused == attempt.context:
-                self._dropped[silo.name] = "too slow to upload" if late else _refusal(silo)
-                lost.append(silo.name)
-            self.absences.add("still uploading" if silo.online else self._link(silo), silo.name)
+            restarted = not uploaded and silo.key != attempt.key_at(place)
+            if restarted or silo.is_gone(now, self._training.grace):
+                roll_call.lose(silo, due)
+            elif silo.refused == attempt.context:
+                roll_call.drop(silo, silo.refusal)
+            elif now >= roll_call.upload_due(silo, due):
+                roll_call.drop(silo, "too slow to upload")
+            else:
+                self.absences.add(self._directory.delay_of(silo, "still uploading"), silo.name)
+                continue
+            lost.append(silo.name)
         if lost:
-            log.info("pool %s lost %s, and uploads again for free", self.pool.name, _some(lost))
+            log.info("pool %s lost %s, and uploads again for free", self.pool.name, some(lost))
             self._enter(Step.TRAIN, now)
-        elif not self.absences.by_cause:
+        elif not self.absences:
             self._setting.commit(attempt)
             self._begin_opening(attempt, now)
 
@@ -229,20 +216,29 @@ class PoolRound:
         if not running.missing:
             self._decode(attempt, running, now)
             return
-        self.absences, lost = Absences(), now >= self._step_started + self._training.deadline
-        for position in attempt.roster.tolist():
-            silo = self._silos[position]
-            if silo.region not in running.missing or silo.opened_for == attempt.context:
-                continue
+        self.absences, late = Absences(), now >= self._step_started + self._training.deadline
+        culprits = []
+        for silo in self._unopened(attempt, running):
             refused = silo.refused == attempt.context
-            lost |= refused or silo.is_gone(now, self._directory.patience)
-            cause = _refusal(silo) if refused else "still opening" if silo.online else "link down"
+            cause = silo.refusal if refused else self._directory.delay_of(silo, "still opening")
             self.absences.add(cause, silo.name)
-        if not self.absences.by_cause:
+            if late or refused or silo.is_gone(now, self._directory.patience):
+                culprits.append(silo)
+        if not self.absences:
             for region in running.missing:
                 self.absences.add("its sum has not arrived", f"the aggregator of {region}")
-        if lost:
+        if late or culprits:
+            for silo in culprits:
+                silo.fail_to_open(self.train.round)
             self._give_up(f"it was charged, but could not be opened ({self.absences})", now)
+
+    def _unopened(self, attempt: Attempt, running: RunningSum) -> list[Presence]:
+        members = (self._silos[position] for position in attempt.roster.tolist())
+        return [
+            silo
+            for silo in members
+            if silo.region in running.missing and silo.opened_for != attempt.context
+        ]
 
     def _decode(self, attempt: Attempt, running: RunningSum, now: float) -> None:
         try:
@@ -251,11 +247,16 @@ class PoolRound:
             self.spoiled = True
             self._give_up(f"it was charged, but its sum is discarded, as {error}", now)
         else:
-            self.release = Release(self.pool, attempt.roster, total, attempt.encoding.sum_sigma)
-            self._enter(Step.DONE, now)
+            self._release(attempt, total, now)
+
+    def _release(self, attempt: Attempt, total: Floats, now: float) -> None:
+        self.release = Release(self.pool, attempt.roster, total, attempt.encoding.sum_sigma)
+        for position in attempt.roster.tolist():
+            self._silos[position].failed_opens = 0
+        self._enter(Step.DONE, now)
 
     def _give_up(self, cause: str, now: float) -> None:
-        log.warning("pool %s loses round %d: %s", self.pool.name, self.train.round, cause)
+        self._failure = cause
         self._enter(Step.DONE, now)
 
     def _enter(self, step: Step, now: float) -> None:
@@ -286,14 +287,3 @@ class PoolRound:
     @property
     def _words(self) -> int:
         return self._steering.clipping.payload_size(self.train.parameters) + CHECK_WORDS
-
-    def _link(self, silo: Presence) -> str:
-        return "link down" if silo.region in self._directory.links else "its aggregator is missing"
-
-
-def _refusal(silo: Presence) -> str:
-    return REASONS.get(silo.reason, "it refuses")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,79 @@
+"""Choosing a pool's roster from the silos that are ready, and have not let the round down."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.arrays import Indices
+from steelyard.federation.topology import Pool
+from steelyard.learning.steering import Steering
+from steelyard.privacy.pacing import solvent
+from steelyard.wire.orders import REASONS
+from steelyard.wire.v1.round_pb2 import Reason, Train
+from steelyard_services.cloud.absences import Absences
+from steelyard_services.cloud.directory import Directory, Presence
+
+OUT_OF_BUDGET = REASONS[Reason.REASON_BUDGET]
+PAID_BEFORE = REASONS[Reason.REASON_REPEAT]
+
+
+@dataclass(frozen=True)
+class Turnout:
+    roster: Indices
+    absences: Absences
+    quorum: int
+    awaited: bool
+    """Some silo may yet become ready in time."""
+
+
+class RollCall:
+    """One try at a round. A round that cannot go on starts a new one, which forgives everyone."""
+
+    def __init__(
+        self, pool: Pool, steering: Steering, directory: Directory, train: Train, now: float
+    ) -> None:
+        self._pool, self._steering, self._directory = pool, steering, directory
+        self._digest, self._round = train.digest, train.round
+        self._training = steering.topology.federation.training
+        self._due = now + self._training.deadline
+        self._dropped: dict[str, str] = {}
+        self._lost_once: dict[str, float] = {}
+
+    def take(self, now: float) -> Turnout:
+        pool, absences, ready, awaited = self._pool, Absences(), [], False
+        for position, silo in enumerate(self._directory.by_pool[pool]):
+            if cause := self._exclusion(silo):
+                absences.add(cause, silo.name)
+            elif silo.online and silo.ready_for == self._digest:
+                ready.append(position)
+            else:
+                absences.add(self._directory.delay_of(silo, "still training"), silo.name)
+                awaited |= now < self._due and not silo.is_gone(now, self._training.grace)
+        roster = np.array(ready, np.intp)
+        if not awaited:
+            spent, left = self._directory.spent[pool], self._steering.rounds_left
+            roster = solvent(pool, roster, spent, left, self._training.rounds)
+            for position in sorted(set(ready).difference(roster.tolist())):
+                absences.add(OUT_OF_BUDGET, pool.silos[position])
+        able = len(pool.silos) - absences.count(OUT_OF_BUDGET)
+        return Turnout(roster, absences, self._training.least_roster(able), awaited)
+
+    def upload_due(self, silo: Presence, due: float) -> float:
+        """A second attempt gives the silo that spoiled the first one no more time."""
+        return self._lost_once.get(silo.name, due)
+
+    def lose(self, silo: Presence, due: float) -> None:
+        """A silo that left during an upload may come back once."""
+        if silo.name in self._lost_once:
+            self.drop(silo, "lost twice while uploading")
+        self._lost_once[silo.name] = due
+
+    def drop(self, silo: Presence, cause: str) -> None:
+        self._dropped[silo.name] = cause
+
+    def _exclusion(self, silo: Presence) -> str | None:
+        if silo.refused == self._digest:
+            return silo.refusal
+        if self._round <= silo.benched_until:
+            return f"left out until round {silo.benched_until + 1}, as it spoiled paid rounds"
+        return self._dropped.get(silo.name)
