@@ -24,6 +24,15 @@ MAX_CHARGES = 1_000_000
 OPENABLE_UPLOADS = 64
 """An unopened upload is forgotten after this many more. Without its seed it stays noise."""
 
+_ACCESS_ERRORS = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+}
+
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT};
 CREATE TABLE consent (terms TEXT NOT NULL, sha256 TEXT NOT NULL) STRICT;
@@ -71,6 +80,7 @@ class Ledger:
         self._resources = ExitStack()
         statement = _audited(connection, source)
         self.consent, self.spent = statement.consent, statement.spent
+        self._charges = len(statement.charges)
         self.last_charge = statement.charges[-1].mu if statement.charges else 0.0
         self.budget = self.consent.budget
         """In mu. `limit_to` may lower it."""
@@ -80,7 +90,7 @@ class Ledger:
         """Take the ledger for this process alone. This never creates one."""
         with ExitStack() as resources:
             _require(path)
-            resources.enter_context(locked(path))
+            resources.enter_context(locked(_lock_file(path)))
             connection = resources.enter_context(closing(_connect(path)))
             ledger = cls(connection, path)
             with ledger._transaction():
@@ -109,7 +119,7 @@ class Ledger:
         self.consent, self.budget = asked, asked.budget
 
     def can_pay(self, mu: float) -> bool:
-        return _plus(self.spent, mu) <= self.budget**2
+        return _plus(self.spent, mu) <= self.budget**2 and self._charges < MAX_CHARGES
 
     def record(
         self, context: bytes, federation: str, run: bytes, round: int, seed: bytes, mu: float
@@ -139,13 +149,14 @@ class Ledger:
                 return None
             row, seed, mu, opened_at = found
             spent, count = sql.execute("SELECT spent, charges FROM balance").fetchone()
-            if opened_at is None:
-                spent = _plus(spent, mu)
-                if not spent <= self.budget**2 or count >= MAX_CHARGES:
-                    raise BudgetError(f"{self._source}: the budget cannot pay for this round.")
-                sql.execute("UPDATE uploads SET opened_at = ? WHERE id = ?", (time.time(), row))
-                sql.execute("UPDATE balance SET spent = ?, charges = ?", (spent, count + 1))
-        self.spent, self.last_charge = spent, mu
+            if opened_at is not None:
+                return bytes(seed)
+            spent = _plus(spent, mu)
+            if not spent <= self.budget**2 or count >= MAX_CHARGES:
+                raise BudgetError(f"{self._source}: the budget cannot pay for this round.")
+            sql.execute("UPDATE uploads SET opened_at = ? WHERE id = ?", (time.time(), row))
+            sql.execute("UPDATE balance SET spent = ?, charges = ?", (spent, count + 1))
+        self.spent, self.last_charge, self._charges = spent, mu, count + 1
         return bytes(seed)
 
     def _check_owner(self, asked: Consent) -> None:
@@ -166,9 +177,7 @@ class Ledger:
         except sqlite3.IntegrityError as error:
             raise RepeatError from error
         except sqlite3.Error as error:
-            raise StorageError(
-                f"{self._source}: cannot be written ({error}). Check the disk and its permissions."
-            ) from error
+            raise _unusable(self._source, error) from error
 
 
 def blank_ledger(consent: Consent) -> sqlite3.Connection:
@@ -216,6 +225,29 @@ def _require(path: Path) -> None:
         )
 
 
+def _lock_file(path: Path) -> Path:
+    """Not the ledger itself: on BSD and macOS, a lock on that would shut SQLite out too."""
+    lock = Path(f"{path.resolve()}-lock")
+    try:
+        lock.touch(PRIVATE)
+    except OSError as error:
+        raise _out_of_reach(path, error.strerror) from error
+    return lock
+
+
+def _unusable(path: Path, error: Exception) -> StorageError:
+    """Only a ledger whose content is wrong is called damaged, as the cure is to replace it."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return _out_of_reach(path, error) if code in _ACCESS_ERRORS else _damaged(path, error)
+
+
+def _out_of_reach(path: Path, cause: object) -> StorageError:
+    return StorageError(
+        f"{path}: the ledger cannot be read or written ({cause}). Check that its disk has room, "
+        "that this user may write to it and its folder, and that no other program has it open."
+    )
+
+
 def _damaged(path: Path, cause: object) -> StorageError:
     return StorageError(
         f"{path}: the ledger is damaged ({cause}). Restore a copy that holds every charge."
@@ -236,7 +268,7 @@ def _connect(path: Path) -> sqlite3.Connection:
             "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
         )
     except sqlite3.Error as error:
-        raise _damaged(path, error) from error
+        raise _unusable(path, error) from error
     return connection
 
 
@@ -257,10 +289,10 @@ def _audited(connection: sqlite3.Connection, source: Path) -> Statement:
             )
             charges = tuple(Charge(*row) for row in rows)
     except (sqlite3.Error, ValueError) as error:
-        raise _damaged(source, error) from error
+        raise _unusable(source, error) from error
     if verdict != "ok" or version != FORMAT or seal != _seal(terms):
         raise _damaged(source, "it fails its integrity check")
-    total = math.fsum(charge.mu**2 for charge in charges)
+    total = math.fsum(charge.mu * charge.mu for charge in charges)
     if count != len(charges) or not total <= spent <= total * (1 + 1e-9):
         raise _damaged(source, "its charges do not add up to its balance")
     fields = json.loads(terms)
