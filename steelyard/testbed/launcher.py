@@ -2,43 +2,25 @@
 
 import json
 import os
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from threading import Thread
-from typing import IO, Any
+from typing import Any
 
 from steelyard.bundle import MODEL, REPORT
 from steelyard.errors import SteelyardError, StorageError
 from steelyard.federation import Federation
-from steelyard.files import read_file, write_file
-from steelyard.testbed.provisioning import Layout, free_ports, provision
+from steelyard.files import locked, read_file, write_file
+from steelyard.testbed.children import STOP_SECONDS, run_children
+from steelyard.testbed.provisioning import SOURCE, Layout, free_ports, provision
 from steelyard.wire.certificates import CLOUD, aggregators, members
 
 TARGETS = "metrics-targets.json"
 _SILOS_PER_EXTRA_HOST = 8  # below this, loading torch again costs more than it saves
 _MAX_HOSTS = 8
-_POLL_SECONDS = 0.05
-_STOP_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class Child:
-    role: str
-    process: subprocess.Popen[bytes]
-
-
-class ChildFailedError(SteelyardError):
-    def __init__(self, child: Child) -> None:
-        code = child.process.returncode
-        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else "failed, as it says"
-        super().__init__(f"the {child.role} {cause}. Finished rounds are kept for the next `up`.")
-        self.exit_code = max(code, 1)
+_POLL_SECONDS = 0.1
 
 
 def run_testbed(
@@ -46,11 +28,13 @@ def run_testbed(
 ) -> dict[str, Any]:
     """Provision `out` or resume what it holds, train to the end, and return the report."""
     layout = provision(federation, folder, out.absolute())
-    if has_finished(out):
-        print(f"The run in {out} has finished already, so nothing is spent.")
-    else:
-        with running(commands(layout, federation, metrics_port)) as children:
-            wait_for_cloud(children)
+    with _alone_in(layout):
+        if has_finished(out):
+            print(f"The run in {out} has finished already, so nothing is spent.")
+            return read_report(out)
+        run_children(commands(layout, federation, metrics_port), _cores())
+    if not has_finished(out):
+        raise SteelyardError("the cloud was stopped. Finished rounds are kept for the next `up`.")
     return read_report(out)
 
 
@@ -90,67 +74,27 @@ def commands(layout: Layout, federation: Federation, metrics_port: int | None) -
 
 
 @contextmanager
-def running(arguments: list[list[str]]) -> Iterator[list[Child]]:
-    """No child outlives the block. Nor this process, since each watches a pipe from it."""
-    threads = str(max(1, _cores() // sum(words[0] == "client" for words in arguments)))
-    environment = {"OMP_NUM_THREADS": threads, **os.environ, "no_grpc_proxy": "127.0.0.1"}
-    children: list[Child] = []
-    lifeline, held_end = os.pipe()
+def _alone_in(layout: Layout) -> Iterator[None]:
+    """Refuse a second launcher, but wait for the children of one that was killed."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(layout.root / SOURCE))
+        except StorageError as error:
+            raise StorageError(
+                f"{layout.root}: another `steelyard up` is running here. Stop it first."
+            ) from error
+        give_up = time.monotonic() + STOP_SECONDS
+        while _is_in_use(layout.root) and time.monotonic() < give_up:
+            time.sleep(_POLL_SECONDS)
+        yield
+
+
+def _is_in_use(folder: Path) -> bool:
     try:
-        for words in arguments:
-            options = ["--lifeline", str(lifeline), "--log-level", "warning"]
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "steelyard_cli", *words, *options],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE if words[0] == "cloud" else None,
-                pass_fds=[lifeline],
-                env=environment,
-                process_group=0,  # Ctrl-C reaches only this process, which stops them in order
-            )
-            children.append(Child(words[0], process))
-        yield children
-    finally:
-        os.close(lifeline)
-        os.close(held_end)
-        _stop(children)
-
-
-def wait_for_cloud(children: list[Child]) -> None:
-    """Show the cloud's lines until it ends. The failure of any child is an error."""
-    cloud = children[0].process
-    echo = Thread(target=_echo, args=[cloud.stdout], daemon=True)
-    echo.start()
-    while True:
-        finished = cloud.poll() is not None
-        if failed := next((child for child in children if child.process.poll()), None):
-            raise ChildFailedError(failed)
-        if finished:
-            echo.join()
-            return
-        time.sleep(_POLL_SECONDS)
-
-
-def _echo(lines: IO[bytes]) -> None:
-    """Through `print`, since a notebook does not show what a child writes."""
-    with lines:
-        for line in lines:
-            with suppress(BrokenPipeError):  # a reader that left must not stop the run
-                print(line.decode(), end="", flush=True)
-
-
-def _stop(children: list[Child]) -> None:
-    for child in children:
-        child.process.terminate()
-    give_up = time.monotonic() + _STOP_SECONDS
-    try:
-        for child in children:
-            child.process.wait(max(0, give_up - time.monotonic()))
-    except subprocess.TimeoutExpired:
-        pass
-    finally:  # also on a second Ctrl-C
-        for child in children:
-            child.process.kill()
-            child.process.wait()
+        with locked(folder):
+            return False
+    except StorageError:
+        return True
 
 
 def _cores() -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 from steelyard.bundle import MODEL, REPORT
 from steelyard.federation import load_federation
+from steelyard.report_page import PAGE
 from steelyard.testbed.launcher import run_testbed
 from steelyard_cli.progress import guarantee, score
 from steelyard_cli.serving import port
@@ -42,5 +43,5 @@ def bring_up(file: Path, out: Path, metrics_port: int | None) -> dict[str, Any]:
     if report["accuracy"] is not None:
         print(f"Learned:  {score(federation, report['accuracy'])} on the public test rows")
     print(f"Promised: {guarantee(report)}")
-    print(f"Saved:    {out / MODEL} and {out / REPORT}")
+    print(f"Saved:    {out / MODEL}, {out / REPORT} and {out / PAGE}")
     return report
