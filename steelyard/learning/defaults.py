@@ -28,7 +28,7 @@ class Scales:
 
 # By objective, and by whether the model is the built-in linear head, which cannot be thrown off.
 SCALES = {
-    ("classification", "linear"): Scales(stride=2.5, tolerance=1.15, local_rate=3),
+    ("classification", "linear"): Scales(stride=4, tolerance=1.15, local_rate=3),
     ("classification", "deep"): Scales(stride=2.5, tolerance=1.2, local_rate=1),
     ("regression", "linear"): Scales(stride=0.5, tolerance=0.35, local_rate=0.3),
     ("regression", "deep"): Scales(stride=0.5, tolerance=0.5, local_rate=0.3),
@@ -36,9 +36,10 @@ SCALES = {
 COOLING = 0.5
 LOCAL_PACE = 0.035
 PLAIN_LOCAL_RATE = 0.5
-RECORD_STRIDE = 0.6
-RECORD_MOMENTUM = 0.8
-SETTLING_STRIDES = 4
+RECORD_RATE = {"classification": 2.0, "regression": 0.4}
+RECORD_MOMENTUM = 0.7
+SETTLING_STRIDES = 2.5
+BOOST = 0
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Defaults:
         self._federation, self._rounds = federation, federation.training.rounds
         self._fills = Clipping.of(federation).fill
         task = federation.task
-        objective = task.objective if task else "classification"
+        self._objective = objective = task.objective if task else "classification"
         linear = task is not None and task.model == "linear"
         self._scales = SCALES[objective, "linear" if linear else "deep"]
         self.components = task.components if task and linear and not task.functions else None
@@ -90,7 +91,7 @@ class Defaults:
         if privacy.unit == "record":
             # A row's gradient is about 1 long, unless a smaller radius cuts it for good.
             length = min(1, radius) if privacy.schedule == "constant" else 1
-            return RECORD_STRIDE * self._scales.stride / length
+            return RECORD_RATE[self._objective] / length
         return self._scales.stride / radius if self._fills else 1.0
 
     @property
@@ -101,7 +102,9 @@ class Defaults:
     def rate_limit(self, sigma: float) -> float:
         """A run leaves rate * sigma * sqrt(rounds) in each weight, and an output sums over many."""
         left = sigma * math.sqrt(self._rounds * self._width)
-        return self._scales.tolerance / left if left else math.inf
+        limit = self._scales.tolerance / left if left else math.inf
+        reach = limit * self._rounds / self.first_rate
+        return limit * min(2, max(1, reach * BOOST))
 
     def cooling(self, steps_done: float) -> float:
         """A factor on the limit that falls from above 1 to below: early updates agree the most."""

@@ -1,43 +1,68 @@
 """The noise of a round in which every silo takes part and spends evenly, at radius 1."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
 
 from steelyard.federation.topology import Pool, Topology
-from steelyard.privacy.allocation import allocate, share_sigma
+from steelyard.privacy.allocation import allocate, charges, share_sigma
+from steelyard.privacy.channel import ChannelLimits
 from steelyard.privacy.clipping import Clipping
 from steelyard.privacy.pacing import even_allowances
 
 
 @dataclass(frozen=True)
 class PoolNoise:
-    pool: Pool
-    noise: float
-    """sqrt(S) / R, which prices the round."""
-    share: float
-    """What each silo adds to its weighted update, once disagreement has been paid for."""
+    silos: int
+    effective_size: float
+    """How many silos of its heaviest member's weight would hide that member as well."""
+    sigma: float
+    """The noise on the own update of a silo of the pool's mean weight."""
+    variance: float
+    """Of each coordinate of the pool's weighted sum."""
+    mu: float
+    """What the whole run costs the member that pays most."""
 
-    @property
-    def variance(self) -> float:
-        """Of each coordinate of the pool's weighted sum."""
-        return len(self.pool.silos) * self.share**2
+
+def planned_rounds(topology: Topology) -> int:
+    """Contraction can end a run before `training.rounds`."""
+    federation = topology.federation
+    return (
+        ChannelLimits(topology).rounds if federation.privacy.channel else federation.training.rounds
+    )
 
 
 def forecast(topology: Topology) -> list[PoolNoise]:
-    rounds = topology.federation.training.rounds
-    # An update fills only the part of the payload that disagreement leaves it.
-    stretch = (1 - Clipping.of(topology.federation).share) ** -0.5
-    found = []
-    for pool in topology.pools:
-        members = len(pool.silos)
-        allowances = even_allowances(pool, np.zeros(members), rounds)
-        noise = allocate(topology, pool, pool.everyone, allowances)
-        share = stretch * share_sigma(noise, members, topology.colluders)
-        found.append(PoolNoise(pool, noise, share))
-    return found
+    """One for each pool. The noise includes what is paid to measure disagreement."""
+    rounds = planned_rounds(topology)
+    # A large federation has many pools, but few that differ.
+    keys = [
+        (p.weights.tobytes(), p.sensitivities.tobytes(), p.budgets.tobytes())
+        for p in topology.pools
+    ]
+    distinct = dict(zip(keys, topology.pools, strict=True))
+    reduced = copy.copy(topology)
+    reduced.pools = tuple(distinct.values())
+    found = {key: _pool_noise(reduced, pool, rounds) for key, pool in distinct.items()}
+    return [found[key] for key in keys]
 
 
 def mean_variance(pools: list[PoolNoise]) -> float:
     """Of each coordinate of the global weighted mean. The weights add up to the silos' count."""
-    return sum(p.variance for p in pools) / sum(len(p.pool.silos) for p in pools) ** 2
+    return sum(pool.variance for pool in pools) / sum(pool.silos for pool in pools) ** 2
+
+
+def _pool_noise(topology: Topology, pool: Pool, rounds: int) -> PoolNoise:
+    silos = len(pool.silos)
+    noise = allocate(topology, pool, pool.everyone, even_allowances(pool, np.zeros(silos), rounds))
+    # An update has only that part of the payload which disagreement leaves to it.
+    room = (1 - Clipping.of(topology.federation).share) ** 0.5
+    share = share_sigma(noise, silos, topology.colluders) / room
+    return PoolNoise(
+        silos,
+        effective_size=float(np.sum(pool.weights**2) / np.max(pool.weights**2)),
+        sigma=share / float(pool.weights.mean()),
+        variance=silos * share**2,
+        mu=float(charges(pool, pool.everyone, noise).max()) * rounds**0.5,
+    )

@@ -16,6 +16,7 @@ from steelyard.federation.fields import suggest
 from steelyard.federation.topology import Topology
 from steelyard.learning.simulator.arms import ARMS
 from steelyard.learning.simulator.run import Run
+from steelyard.learning.task import Rows
 from steelyard.learning.tasks import Testbed, declare_rows, evaluate
 
 log = logging.getLogger(__name__)
@@ -55,10 +56,12 @@ class Simulator:
         self.testbed = Testbed(federation, folder)
         self._dropout = dropout
 
+    def deal(self, seed: int) -> dict[str, Rows]:
+        return self.testbed.deal(np.random.default_rng([_DEALING, seed]))
+
     def start(self, seed: int, kind: type[Run] = Run) -> Run:
         """Deal the rows out, and stand before round 1."""
-        rows = self.testbed.deal(np.random.default_rng([_DEALING, seed]))
-        return kind(self.topology, self.testbed.task, rows, seed, self._dropout)
+        return kind(self.topology, self.testbed.task, self.deal(seed), seed, self._dropout)
 
     def score(self, run: Run) -> float | None:
         return evaluate(self.testbed.task, run.result(), self.testbed.test)

@@ -1,0 +1,91 @@
+"""`steelyard plan`: noise, saving and guarantee, before any training."""
+
+import argparse
+import heapq
+import json
+import textwrap
+from pathlib import Path
+
+from steelyard.federation import Federation, load_federation
+from steelyard.planning import Plan, make_plan
+from steelyard_cli.naming import naming
+from steelyard_cli.tables import table
+
+_SHOWN_POOLS = 20
+_WIDTH = 96
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="the federation file")
+    parser.add_argument(
+        "--parameters",
+        type=int,
+        metavar="N",
+        help="plan for a model with N trainable parameters, in place of the file's task",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    federation = load_federation(args.file)
+    with naming(args.file):
+        plan = make_plan(federation, args.file.parent, args.parameters)
+    print(json.dumps(plan.as_json()) if args.json else describe(federation, plan))
+
+
+def describe(federation: Federation, plan: Plan) -> str:
+    privacy = federation.privacy
+    hidden = "all of a silo's data" if privacy.unit == "silo" else "any one row of a silo"
+    heading = (
+        f"{federation.name}: {sum(pool.silos for pool in plan.pools):,} silos, {plan.rounds:,} "
+        f"rounds, a budget of epsilon {plan.epsilon:g} at delta {plan.delta:g} (mu {plan.mu:.5g}). "
+        f"It hides {hidden} from every server, every silo outside its pool and "
+        f"{privacy.colluders} inside it, together."
+    )
+    parts = [_wrap(heading), _pools(plan), table(_figures(federation, plan), "<<")]
+    parts += ["\n".join(map(_wrap, plan.warning.splitlines()))] if plan.warning else []
+    parts += ["\n".join(_wrap(f"- {line}") for line in plan.advice)] if plan.advice else []
+    return "\n\n".join(parts)
+
+
+def _pools(plan: Plan) -> str:
+    hidden = len(plan.pools) - _SHOWN_POOLS
+    shown = (
+        heapq.nlargest(_SHOWN_POOLS, plan.pools, lambda p: p.sigma) if hidden > 0 else plan.pools
+    )
+    rows = [
+        [p.name, f"{p.silos:,}", f"{p.effective_size:,.1f}", f"{p.sigma:.4g}", f"{p.epsilon:.4g}"]
+        for p in shown
+    ]
+    text = table([["pool", "silos", "effective size", "sigma", "epsilon"], *rows], "<>>>>")
+    return f"{text}\nand {hidden:,} with no more noise, which --json lists" if hidden > 0 else text
+
+
+def _figures(federation: Federation, plan: Plan) -> list[list[str]]:
+    verb = "achieved" if federation.privacy.allocation == "optimal" else "to be had"
+    saving = f"{plan.saving:.1%} by the closed form, {plan.achieved_saving:.1%} {verb}"
+    signal = "needs a task, or --parameters"
+    if plan.parameters:
+        signal = (
+            f"at most {plan.signal_to_noise:.3g} for the run and "
+            f"{plan.round_signal_to_noise:.3g} a round, with {plan.parameters:,} parameters"
+        )
+    disagreement = "not measured"
+    if plan.disagreement_stderr is not None:
+        disagreement = f"+- {plan.disagreement_stderr:.2g} a round, on a scale of 0 to 1"
+    figures = [
+        ["Saving over uniform noise", saving],
+        ["Noise in the global mean", f"variance {plan.noise_variance:.4g} a coordinate a round"],
+        ["Signal to noise", signal],
+        ["Error of disagreement", disagreement],
+    ]
+    if federation.privacy.schedule == "channel":
+        figures.append(["Bound on the run's cost", f"epsilon {plan.epsilon_bound:.4g}"])
+    return figures
+
+
+def _wrap(text: str) -> str:
+    indent = "  " if text.startswith("- ") else ""
+    return textwrap.fill(
+        text, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

@@ -1,0 +1,126 @@
+"""`steelyard simulate`: the same training in one process, over many seeds."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import track
+
+from steelyard.errors import InputError
+from steelyard.federation import Federation, load_federation
+from steelyard_cli.naming import naming
+from steelyard_cli.tables import table
+
+if TYPE_CHECKING:
+    from steelyard.learning.contraction import Contraction
+    from steelyard.learning.simulator import Simulation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="the federation file")
+    parser.add_argument(
+        "--seeds", type=int, default=10, metavar="N", help="how many runs (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--first-seed", type=int, default=0, metavar="S", help="for other runs than the usual ones"
+    )
+    parser.add_argument(
+        "--dropout", type=float, default=0, metavar="RATE", help="a silo's chance to miss a round"
+    )
+    parser.add_argument(
+        "--compare",
+        nargs="*",
+        metavar="ARM",
+        help="set these beside the file, or all of them: uniform, per-region, precision, pooled, "
+        "trusted, no-noise",
+    )
+    parser.add_argument(
+        "--contraction", action="store_true", help="also measure how fast training forgets a round"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.seeds < 1 or args.first_seed < 0:
+        raise InputError("--seeds must be 1 or more, and --first-seed 0 or more.")
+    if not 0 <= args.dropout < 1:
+        raise InputError(f"--dropout: give a chance from 0 to under 1, not {args.dropout:g}.")
+    federation = load_federation(args.file)
+    # Imported late, so that a mistake in the file is reported before torch has loaded.
+    from steelyard.learning.simulator import ARMS, compare
+
+    asked = [] if args.compare is None else args.compare or ARMS
+    arms = dict.fromkeys(["file", *asked])
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    # What a task's own code prints must not end up among the results.
+    with naming(args.file), redirect_stdout(sys.stderr):
+        results = compare(federation, args.file.parent, arms, seeds, args.dropout, _progress)
+        found = _contraction(federation, args.file.parent, seeds[0]) if args.contraction else None
+    if args.json:
+        summary = _as_json(results["file"]) | {"seeds": args.seeds, "dropout": args.dropout}
+        summary["arms"] = {name: _as_json(result) for name, result in results.items()}
+        print(json.dumps(summary | ({"contraction": found.as_json()} if found else {})))
+        return
+    print(f"{federation.name}: simulated {args.seeds:,} times, spending no real budget\n")
+    print(_describe(federation, results))
+    if found:
+        print(f"\n{_describe_contraction(found)}")
+
+
+def _progress(seeds: range, arm: str) -> Iterable[int]:
+    console = Console(stderr=True)
+    return track(seeds, arm, console=console, transient=True, disable=not console.is_terminal)
+
+
+def _contraction(federation: Federation, folder: Path, seed: int) -> "Contraction":
+    from steelyard.learning.contraction import measure_contraction
+    from steelyard.learning.simulator import Simulator
+
+    simulator = Simulator(federation, folder)
+    rows = simulator.deal(seed)
+    return measure_contraction(simulator.topology, simulator.testbed.task, rows, seed)[0]
+
+
+def _as_json(result: "Simulation") -> dict[str, Any]:
+    return {
+        "accuracy": result.accuracy,
+        "stderr": result.stderr,
+        "accuracies": result.accuracies,
+        "epsilon": result.epsilon if math.isfinite(result.epsilon) else None,
+        "delta": result.delta,
+    }
+
+
+def _describe(federation: Federation, results: Mapping[str, "Simulation"]) -> str:
+    from steelyard.learning.simulator import ARMS
+
+    name = federation.task.score_name if federation.task else "accuracy"
+    style = ".1%" if name == "accuracy" else ".3f"
+    rows = [["arm", name, "standard error", "epsilon", ""]]
+    for arm, result in results.items():
+        figures = ["-" if v is None else f"{v:{style}}" for v in (result.accuracy, result.stderr)]
+        epsilon = f"{result.epsilon:.4g}" if math.isfinite(result.epsilon) else "-"
+        rows.append([arm, *figures, epsilon, ARMS[arm].note])
+    text = table(rows, "<>>><")
+    if results["file"].accuracy is None:
+        text += "\n\nNo score: that needs rows in `task.test`, and outputs that fit their labels."
+    return text
+
+
+def _describe_contraction(found: "Contraction") -> str:
+    if found.rho is None:
+        return "Contraction: too few rounds to measure it."
+    predicted, fitted = (
+        "never" if rounds is None else f"by round {rounds:.1f}"
+        for rounds in (found.predicted_k95, found.fitted_k95)
+    )
+    return (
+        f"Contraction, a diagnostic and never a privacy credit: rho {found.rho:.3f}.\n"
+        f"The sum of distances reaches 95% of its limit: predicted {predicted}, fitted {fitted}."
+    )

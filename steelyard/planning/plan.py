@@ -1,0 +1,111 @@
+"""The figures of a plan. Noise is per coordinate, at radius 1, with everyone spending evenly."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from steelyard.errors import InputError
+from steelyard.federation import Federation
+from steelyard.federation.topology import Topology
+from steelyard.learning import tasks
+from steelyard.learning.defaults import fixed_rates
+from steelyard.planning.advice import advise, signal_to_noise, too_large
+from steelyard.planning.variants import Merge, Variants
+from steelyard.privacy.accounting import epsilon_for, mu_for
+from steelyard.privacy.allocation import closed_form_saving
+from steelyard.privacy.channel import epsilon_bound
+from steelyard.privacy.clipping import Clipping
+from steelyard.privacy.forecast import planned_rounds
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    name: str
+    silos: int
+    effective_size: float
+    """The squared weights' sum over the largest: `silos`, when all weigh the same."""
+    sigma: float
+    """The noise on the own update of a silo of the pool's mean weight."""
+    epsilon: float
+    """What the run costs the member that pays most."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    epsilon: float
+    delta: float
+    mu: float
+    """`privacy.epsilon` in Gaussian differential privacy."""
+    epsilon_bound: float
+    """The most that the run can cost any silo, under an honest cloud."""
+    rounds: int
+    pools: tuple[PoolPlan, ...]
+    saving: float
+    """The share of the noise variance that `optimal` saves over `uniform`, by the closed form."""
+    achieved_saving: float
+    """The same, with the file's own colluders, budgets and row counts."""
+    noise_variance: float
+    """Of one round's global weighted mean."""
+    disagreement_stderr: float | None
+    """Of one round's figure, on its scale of 0 to 1. None if it is not measured."""
+    parameters: int | None
+    round_signal_to_noise: float | None
+    signal_to_noise: float | None
+    """The longest that the mean update can be, over the length of its noise, in the whole run."""
+    merges: tuple[Merge, ...]
+    """The best merge of two pools, then the merge of all, where they remove any noise."""
+    warning: str | None
+    """That the model is too large to learn, and what would help."""
+    advice: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        # `asdict` is slow for 100,000 pools.
+        return asdict(replace(self, pools=())) | {"pools": [vars(p).copy() for p in self.pools]}
+
+
+def make_plan(federation: Federation, folder: Path, parameters: int | None = None) -> Plan:
+    """`folder` is where the file's paths start. `parameters` stands in for the task's own count."""
+    if parameters is not None and not 1 <= parameters <= 10**15:
+        raise InputError(f"parameters: {parameters} is no model's size. Give 1 to 10^15.")
+    fixed_rates(federation)  # refuses rates that contradict each other
+    topology = Topology(tasks.declare_rows(federation, folder))
+    variants, privacy, rounds = Variants(topology), federation.privacy, planned_rounds(topology)
+    advice = list(advise(variants))
+    if parameters is None and federation.task:
+        try:
+            parameters = tasks.parameter_count(federation, folder)
+        except InputError as error:
+            # A plan is often made before the data is at hand.
+            advice.append(f"The model's size is not known, as the task cannot be read: {error}")
+    variance = variants.variance
+    pools = tuple(
+        PoolPlan(pool.name, n.silos, n.effective_size, n.sigma, epsilon_for(n.mu, privacy.delta))
+        for pool, n in zip(topology.pools, variants.pools, strict=True)
+    )
+    worst = max(pool.epsilon for pool in pools)
+    return Plan(
+        epsilon=privacy.epsilon,
+        delta=privacy.delta,
+        mu=mu_for(privacy.epsilon, privacy.delta),
+        epsilon_bound=epsilon_bound(topology) if privacy.schedule == "channel" else worst,
+        rounds=rounds,
+        pools=pools,
+        saving=closed_form_saving(topology),
+        achieved_saving=variants.achieved_saving,
+        noise_variance=variance,
+        disagreement_stderr=_disagreement_stderr(Clipping.of(federation), variance),
+        parameters=parameters,
+        round_signal_to_noise=parameters and signal_to_noise(variance, parameters),
+        signal_to_noise=parameters and signal_to_noise(variance, parameters, rounds),
+        merges=tuple(filter(None, [variants.best_pair, variants.one_pool])),
+        warning=too_large(variants, parameters) if parameters else None,
+        advice=tuple(advice),
+    )
+
+
+def _disagreement_stderr(clipping: Clipping, variance: float) -> float | None:
+    if clipping.fill:
+        return float(variance**0.5 / 2)  # at its worst, when the reference fills the radius
+    if clipping.share:
+        return float((variance * (1 - clipping.share)) ** 0.5 / (2 * clipping.disagreement_scale))
+    return None
