@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint proto deploy-files
+.PHONY: demo test lint proto schema deploy-files
 
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
@@ -20,6 +20,9 @@ lint: $(DEV_INSTALLED)
 proto: $(DEV_INSTALLED)
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=. \
 		--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:. proto/steelyard/wire/v1/round.proto
+
+schema: $(DEV_INSTALLED)
+	$(BIN)/python -m steelyard.federation.json_schema > docs/federation.schema.json
 
 deploy-files: $(DEV_INSTALLED)
 	$(BIN)/steelyard render demo --out .

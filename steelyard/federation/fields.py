@@ -36,11 +36,16 @@ def suggest(word: str, choices: list[str]) -> str:
     return f"Use one of: {', '.join(choices[:30])}."
 
 
-def _clean_name(name: str) -> str:
-    if not name.strip() or not name.isprintable():
-        raise ValueError("a name must be printable text on one line")
-    # Editors disagree on how to store an accent, and members must agree on the name.
-    return unicodedata.normalize("NFC", name.strip())
+def plain_text(text: str) -> str:
+    """Editors disagree on how to store accents and spaces, and members must agree on names."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def _clean_name(given: str) -> str:
+    name = plain_text(given)
+    if not name or not name.isprintable():
+        raise ValueError("a name must be printable text, with no invisible characters")
+    return name
 
 
 Name = Annotated[str, Field(max_length=100), AfterValidator(_clean_name)]

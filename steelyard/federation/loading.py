@@ -1,6 +1,5 @@
 """Reading and writing the federation file."""
 
-import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from steelyard.errors import InputError
+from steelyard.federation.fields import plain_text
 from steelyard.federation.schema import Federation
 
 MAX_BYTES = 32 * 2**20
@@ -35,6 +35,8 @@ def parse_federation(text: str | bytes, source: str = "federation file") -> Fede
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, [error.context, error.problem]))
+        if isinstance(error, yaml.scanner.ScannerError):
+            cause += ". Indent with spaces, not tabs, and put a plain space after each colon"
         raise InputError(f"{source}{line}: {cause}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{source}: this is not readable text. Save it as UTF-8.") from error
@@ -101,7 +103,7 @@ def _mapping(items: list[Any], start: yaml.Event) -> dict[str, Any]:
     for key, value in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, str):
             raise _problem("a key in this block is not text. Put it in quotes", start)
-        key = unicodedata.normalize("NFC", key.strip())
+        key = plain_text(key)
         if key in mapping:
             raise _problem(f"the key `{key}` is repeated in this block. Keep one", start)
         mapping[key] = value

@@ -7,6 +7,8 @@ analytic Gaussian mechanism's (Balle and Wang 2018, theorem 8), from `dp_account
 
 from functools import lru_cache
 
+import numpy as np
+
 PLANNING_MARGIN = 1 - 1e-9
 """Plans spend this share of a budget, so that rounding never refuses the last round."""
 
@@ -18,6 +20,7 @@ _MU_STEP = 4e-9
 
 
 @lru_cache(maxsize=4096)
+@np.errstate(divide="ignore")  # the solver tries points where delta underflows
 def mu_for(epsilon: float, delta: float) -> float:
     """The largest mu that is (epsilon, delta)-private, rounded down."""
     # Imported late: it takes about a second, and an aggregator never needs it.
@@ -28,6 +31,7 @@ def mu_for(epsilon: float, delta: float) -> float:
 
 
 @lru_cache(maxsize=4096)
+@np.errstate(divide="ignore")  # the solver tries points where delta underflows
 def epsilon_for(mu: float, delta: float) -> float:
     """The smallest epsilon that a cost of mu satisfies at delta, rounded up."""
     from dp_accounting import get_epsilon_gaussian
