@@ -1,29 +1,38 @@
 """A member's folder: its copy of the federation file, its keys and, for a silo, its ledger."""
 
 import datetime
+import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
 from steelyard.errors import InputError, NetworkError
 from steelyard.federation import Federation, parse_federation
 from steelyard.files import read_file
-from steelyard.masking.keys import Identity
+from steelyard.masking.digest import digest
+from steelyard.masking.keys import Identity, load_private_key
 from steelyard.wire.certificates import (
     CLOUD,
     Credentials,
     Member,
     Role,
     members_by_certificate_name,
+    pem,
 )
 
 FEDERATION = "federation.yaml"
 AUTHORITY = "ca.pem"
+AUTHORITY_KEY = "ca.key"
 CERTIFICATE = "tls.pem"
+REQUEST = "request.pem"
 TLS_KEY = "tls.key"
 IDENTITY = "identity.key"
+PUBLIC_IDENTITY = "identity.pub"
 LEDGER = "ledger.sqlite"
 MODEL = "model.safetensors"
 REPORT = "report.json"
@@ -46,15 +55,20 @@ class Bundle:
 
     @cached_property
     def credentials(self) -> Credentials:
-        names = AUTHORITY, CERTIFICATE, TLS_KEY
-        return Credentials(*(read_file(self.folder / name) for name in names))
+        key = read_file(self.folder / TLS_KEY)
+        return Credentials(pem(self.authority), pem(self.certificate), key)
 
     @cached_property
     def certificate(self) -> x509.Certificate:
-        try:
-            return x509.load_pem_x509_certificate(self.credentials.certificate)
-        except ValueError as error:
-            raise NetworkError(f"{self.folder / CERTIFICATE}: this is no certificate.") from error
+        return load_certificate(self.folder / CERTIFICATE)
+
+    @cached_property
+    def authority(self) -> x509.Certificate:
+        return load_certificate(self.folder / AUTHORITY)
+
+    @property
+    def expiry(self) -> datetime.datetime:
+        return min(self.certificate.not_valid_after_utc, self.authority.not_valid_after_utc)
 
     @cached_property
     def identity(self) -> Identity:
@@ -63,6 +77,12 @@ class Bundle:
     @property
     def ledger_path(self) -> Path:
         return self.folder / LEDGER
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the member must restart to see its folder's public files."""
+        files = (read_file(self.folder / name) for name in (FEDERATION, AUTHORITY, CERTIFICATE))
+        return digest("revision", *files).hex()[:16]
 
     def silo_name(self) -> str:
         """The silo under which the federation file lists this bundle's identity key."""
@@ -76,23 +96,29 @@ class Bundle:
         )
 
     def member(self, role: Role) -> Member:
+        """The holder, who must have this role."""
+        if self.holder.role != role:
+            path = self.folder / CERTIFICATE
+            raise NetworkError(f"{path}: this bundle's role is {self.holder.role}, not {role}.")
+        return self.holder
+
+    @cached_property
+    def holder(self) -> Member:
         """Who the certificate says that this is."""
-        path, certificate = self.folder / CERTIFICATE, self.certificate
-        if certificate.not_valid_after_utc < datetime.datetime.now(datetime.UTC):
-            expiry = certificate.not_valid_after_utc
-            raise NetworkError(f"{path}: it expired on {expiry:%Y-%m-%d}. Renew it.")
+        members = members_by_certificate_name(self.federation)
+        self._check_certificate()
         names = [
             name
-            for extension in certificate.extensions
+            for extension in self.certificate.extensions
             if isinstance(extension.value, x509.SubjectAlternativeName)
             for name in extension.value.get_values_for_type(x509.DNSName)
         ]
-        members = members_by_certificate_name(self.federation)
         found = next((members[name] for name in names if name in members), None)
         if found is None:
-            raise NetworkError(f"{path}: it names no member of {self.folder / FEDERATION}.")
-        if found.role != role:
-            raise NetworkError(f"{path}: this bundle's role is {found.role}, not {role}.")
+            raise NetworkError(
+                f"{self.folder / CERTIFICATE}: it names no member of {self.folder / FEDERATION}. "
+                "A member that was renamed or moved to another region needs `steelyard certify`."
+            )
         return found
 
     def address_of(self, server: Member) -> str:
@@ -102,6 +128,70 @@ class Bundle:
             key = "cloud" if server == CLOUD else f"aggregators.{server.region}"
             raise InputError(f"{self.folder / FEDERATION}: add `network.{key}`, as host:port.")
         return address
+
+    def _check_certificate(self) -> None:
+        """Each of these would otherwise show only as a handshake that keeps failing."""
+        path, now = self.folder / CERTIFICATE, datetime.datetime.now(datetime.UTC)
+        key = load_private_key(self.folder / TLS_KEY, EllipticCurvePrivateKey)
+        if self.certificate.public_key() != key.public_key():
+            raise NetworkError(
+                f"{path}: it certifies another key than {TLS_KEY}. "
+                f"Have this folder's {REQUEST} signed, with `steelyard certify`."
+            )
+        try:
+            self.certificate.verify_directly_issued_by(self.authority)
+        except (InvalidSignature, ValueError, TypeError) as error:
+            raise NetworkError(
+                f"{path}: the authority in {AUTHORITY} did not sign it. "
+                "Copy both files from what `steelyard certify` wrote."
+            ) from error
+        if self.authority.not_valid_after_utc < now:
+            raise NetworkError(
+                f"{self.folder / AUTHORITY}: it has expired. Have a new authority certify everyone."
+            )
+        if self.expiry < now:
+            raise NetworkError(
+                f"{path}: it expired on {self.expiry:%Y-%m-%d}. Renew it with `steelyard certify`."
+            )
+        if (start := self.certificate.not_valid_before_utc) > now:
+            raise NetworkError(
+                f"{path}: it is valid from {start:%Y-%m-%d %R} UTC. Check the clock."
+            )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each member's folder lies, among those of a whole federation."""
+
+    root: Path
+
+    def folder(self, member: Member) -> Path:
+        if member == CLOUD:
+            return self.root / "cloud"
+        return self.root / f"{member.role}s" / slug(member.name)
+
+
+def slug(name: str) -> str:
+    """A DNS label, and so a safe file name, that differs for different names."""
+    if re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", name) and "--" not in name:
+        return name
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    readable = "-".join(re.findall("[a-z0-9]+", letters))[:28].rstrip("-") or "x"
+    return f"{readable}--{digest('slug', name).hex()[:10]}"
+
+
+def is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0]
+    return host in ("localhost", "[::1]") or host.startswith("127.")
+
+
+def load_certificate(path: Path) -> x509.Certificate:
+    if not path.exists():
+        raise NetworkError(f"{path}: this is missing. Copy it from what `steelyard certify` wrote.")
+    try:
+        return x509.load_pem_x509_certificate(read_file(path))
+    except ValueError as error:
+        raise NetworkError(f"{path}: this is no certificate. Copy it again.") from error
 
 
 _PARSED: dict[bytes, Federation] = {}

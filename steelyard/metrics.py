@@ -30,9 +30,10 @@ _HELP = {
     "silos_released": "Silos in the last round's sum; 0 if the pool sat it out.",
     "step_seconds": "How long each step of the last round took.",
     "round_age_seconds": "How long the current round has been going on.",
+    "deadline_seconds": "How long each step of a round may take.",
     "upload_bytes": "Size of one silo's upload in the last round.",
     "link_up": "1 while the link to this member's server is up.",
-    "certificate_expiry_timestamp_seconds": "When this member's TLS certificate expires.",
+    "certificate_expiry_timestamp_seconds": "When its own or its authority's certificate ends.",
     "received_bytes": "Bytes of vectors received from below.",
     "refusals": "Orders that silos refused.",
     "spoiled_sums": "Sums discarded because they did not cancel or were too long.",
@@ -56,7 +57,7 @@ def counters(name: str, labels: tuple[str, ...], samples: Samples) -> Metric:
 
 
 def expiry(bundle: Bundle) -> float:
-    return bundle.certificate.not_valid_after_utc.timestamp()
+    return bundle.expiry.timestamp()
 
 
 def _family(kind: str, name: str, suffix: str, labels: tuple[str, ...], samples: Samples) -> Metric:

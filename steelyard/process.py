@@ -1,22 +1,27 @@
 """What the cloud, the aggregator and the silo share as long-running processes."""
 
 import asyncio
+import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from steelyard.bundle import Bundle
+from steelyard.bundle import Bundle, is_loopback
 from steelyard.errors import NetworkError
+from steelyard.logs import Place, speak_as
 from steelyard.wire.certificates import Member
 
 TICK_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Options:
     """In place of its server's address in the federation file: HOST:PORT, or REGION=HOST:PORT."""
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = None
+    health_port: int | None = None
     stay: bool = False
     """Keep running when the run ends."""
     lifeline: int | None = None
@@ -36,13 +42,19 @@ class Options:
         """The file's address may lead to a proxy or a service, so only its port is bound."""
         if self.listen:
             return self.listen
-        host, port = bundle.address_of(member).rsplit(":", 1)
-        is_loopback = host in ("localhost", "[::1]") or host.startswith("127.")
-        return f"{host if is_loopback else '[::]'}:{port}"
+        address = bundle.address_of(member)
+        return address if is_loopback(address) else f"[::]:{address.rpartition(':')[2]}"
 
     def server_address(self, bundle: Bundle, server: Member) -> str:
         routes = dict(route.rpartition("=")[::2] for route in self.connect)
         return routes.get(server.region) or routes.get("") or bundle.address_of(server)
+
+
+def introduce(bundle: Bundle, member: Member) -> Place:
+    """Name the member in the log, and say which federation file it holds."""
+    place, federation = speak_as(member.name), bundle.federation
+    log.info("federation %s, fingerprint %s", federation.name, federation.fingerprint.hex())
+    return place
 
 
 def run_until_stopped(main: Coroutine[Any, Any, None], options: Options) -> None:
@@ -68,11 +80,23 @@ def run_until_stopped(main: Coroutine[Any, Any, None], options: Options) -> None
     asyncio.run(supervise())
 
 
-def exit_now() -> None:
+def exit_now(code: int = 0) -> NoReturn:
     """Leave without waiting for a training step or unloading torch. All state is on disk."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
+    for stream in sys.stdout, sys.stderr:
+        with suppress(BrokenPipeError, RuntimeError):  # its reader left, or a signal cut a write
+            stream.flush()
+    os._exit(code)
+
+
+def serving_health(
+    options: Options, is_linked: Callable[[], bool]
+) -> AbstractAsyncContextManager[None]:
+    if options.health_port is None:
+        return nullcontext()
+    from steelyard.health import answering
+
+    host = f"[{options.metrics_host}]" if ":" in options.metrics_host else options.metrics_host
+    return answering(f"{host}:{options.health_port}", is_linked)
 
 
 class _Snapshot(Collector):

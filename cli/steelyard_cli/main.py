@@ -19,11 +19,16 @@ COMMANDS = {
     "predict": "apply a finished model to new rows",
     "provision": "for testbeds: make keys, certificates, ledgers and a bundle per member",
     "keygen": "make one member's own keys",
+    "certify": "sign members' certificate requests, or renew their certificates",
+    "fingerprint": "show what members compare to know that they hold the same federation",
     "ledger": "create or read a silo's privacy ledger",
     "check": "try a silo's data, task, keys and link, spending nothing",
     "cloud": "run the cloud",
     "aggregator": "run one region's aggregator",
     "client": "run a silo",
+    "render": "write Docker Compose or Kubernetes files, for a whole federation or one member",
+    "volume": "fill the volumes of a rendered deployment",
+    "health": "ask a running cloud, aggregator or silo whether it is well",
 }
 
 

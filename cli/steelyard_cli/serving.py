@@ -5,10 +5,15 @@ import dataclasses
 import logging
 import os
 import resource
+import signal
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
+from steelyard.errors import SteelyardError
+from steelyard.logs import FORMATS, start_logging
 from steelyard.process import Options, exit_now, run_until_stopped
+
+log = logging.getLogger(__name__)
 
 
 def port(text: str) -> int:
@@ -33,22 +38,37 @@ def add_connect(parser: argparse.ArgumentParser, server: str) -> None:
 
 def add_service_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metrics-port", type=port, metavar="P", help="serve Prometheus metrics")
-    parser.add_argument("--metrics-host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument("--health-port", type=port, metavar="P", help="answer gRPC health checks")
+    parser.add_argument(
+        "--metrics-host", default="127.0.0.1", help="for both ports (default: %(default)s)"
+    )
     parser.add_argument("--stay", action="store_true", help="keep running when the run ends")
     parser.add_argument("--log-level", choices=["info", "warning"], default="info")
+    parser.add_argument("--log-format", choices=list(FORMATS), default="text")
     parser.add_argument("--lifeline", type=int, help=argparse.SUPPRESS)
+
+
+def exit_on_sigterm(code: int = 0) -> None:
+    """For the seconds of importing, when nothing is open. A container's first process has no
+    default action for the signal, and would otherwise not stop at all."""
+    signal.signal(signal.SIGTERM, lambda *_: exit_now(code))
 
 
 def serve(
     args: argparse.Namespace, role: str, main: Callable[[Options], Coroutine[Any, Any, None]]
-) -> None:
-    logging.basicConfig(
-        level=args.log_level.upper(), format=f"%(asctime)s {role} %(message)s", force=True
-    )
+) -> NoReturn:
+    start_logging(role, args.log_level, args.log_format)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are logged here, with a cause
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each link and ledger takes some
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
     names = [field.name for field in dataclasses.fields(Options)]
     options = Options(**{name: getattr(args, name) for name in names if name in args})
-    run_until_stopped(main(options), options)
+    try:
+        run_until_stopped(main(options), options)
+    except SteelyardError as error:
+        log.error("%s", error)
+        exit_now(error.exit_code)
+    except Exception:
+        log.exception("failed unexpectedly")
+        exit_now(1)
     exit_now()

@@ -1,6 +1,7 @@
 """The silo process. A testbed hosts many silos in one, each with its own key, ledger and link."""
 
 import asyncio
+import contextvars
 import logging
 import math
 import time
@@ -14,13 +15,15 @@ from prometheus_client.core import Metric
 from steelyard.bundle import Bundle
 from steelyard.errors import BudgetError, InputError, NetworkError
 from steelyard.federation.topology import Topology
+from steelyard.logs import speak_as
 from steelyard.metrics import counters, expiry, gauges
 from steelyard.privacy.accounting import epsilon_for
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger
-from steelyard.process import Options, serve_metrics
+from steelyard.process import Options, introduce, serve_metrics, serving_health
 from steelyard.wire.certificates import Member
 from steelyard.wire.links import stay_attached
+from steelyard.wire.narration import Narrated
 from steelyard.wire.orders import REASONS, reason_label
 from steelyard.wire.streaming import Slot
 from steelyard.wire.v1.round_pb2 import Reason
@@ -51,25 +54,26 @@ class HostedSilo:
 
     async def take_part(self, workers: _Workers) -> None:
         credentials, federation = self.bundle.credentials, self.bundle.federation
-        async with stay_attached(
-            self._address, credentials, federation, self._aggregator, self.uplink
-        ):
+        spoke = Narrated(self.uplink, speak_as(self.silo.name))
+        log.info("dialling the aggregator at %s", self._address)
+        async with stay_attached(self._address, credentials, federation, self._aggregator, spoke):
             while self._stay or not self.uplink.finished:
                 await self._work(workers)
 
     async def _work(self, workers: _Workers) -> None:
         job, loop = self.uplink.next_job(), asyncio.get_running_loop()
+        in_context = contextvars.copy_context().run  # so that a worker's log lines name this silo
         if job is None:
             self._news.clear()
             await self._news.wait()
         elif job.slot is Slot.TRAIN and not self.silo.has_trained(job.subject):
             due = time.monotonic() + workers.answer_after
-            frames = await loop.run_in_executor(workers.training, job.run)
+            frames = await loop.run_in_executor(workers.training, in_context, job.run)
             if workers.answer_after:
                 await asyncio.sleep(due - time.monotonic())
             job.answer(frames)
         else:
-            job.answer(await loop.run_in_executor(workers.releasing, job.run))
+            job.answer(await loop.run_in_executor(workers.releasing, in_context, job.run))
 
 
 def open_silo(bundle: Bundle, topology: Topology, resources: ExitStack) -> Silo:
@@ -97,12 +101,15 @@ async def serve_silos(bundles: Sequence[Bundle], options: Options, answer_after:
     resources = ExitStack()
     hosted = []
     for bundle in bundles:
+        introduce(bundle, bundle.member("silo"))
         hosted.append(HostedSilo(bundle, open_silo(bundle, topology, resources), options))
         await asyncio.sleep(0)  # lets a signal stop a long start
     serve_metrics(options, lambda: _metrics(hosted))
-    log.info("hosting %d silo(s); fingerprint %s", len(hosted), federation.fingerprint.hex())
     workers = _Workers(ThreadPoolExecutor(1), ThreadPoolExecutor(_LEDGER_THREADS), answer_after)
-    async with asyncio.TaskGroup() as group:
+    async with (
+        serving_health(options, lambda: not any(m.uplink.outbox.closed for m in hosted)),
+        asyncio.TaskGroup() as group,
+    ):
         for member in hosted:
             group.create_task(member.take_part(workers))
     if all(m.silo.refusals[Reason.REASON_BUDGET] and not m.silo.round for m in hosted):

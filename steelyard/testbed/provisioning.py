@@ -1,41 +1,26 @@
 """All-in-one provisioning, for testbeds: whoever makes a silo's key can play that silo."""
 
-import re
 import socket
-import unicodedata
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
-
 from steelyard import bundle
+from steelyard.enrolment import Request, certify, enrol_server, enrol_silo, found_authority
 from steelyard.errors import InputError
 from steelyard.federation import Federation, load_federation, render_federation
 from steelyard.federation.topology import Topology
-from steelyard.files import make_folder, read_file, write_file
+from steelyard.files import make_folder, write_file
 from steelyard.learning import tasks
-from steelyard.masking.digest import digest
-from steelyard.masking.keys import Identity, load_private_key, save_private_key
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import create_ledger
-from steelyard.wire.certificates import CLOUD, Authority, Member, members, new_tls_key, pem
+from steelyard.wire.certificates import CLOUD, members
 
 SOURCE = "provisioned.yaml"
 """The file as it was given. It is written last, and so marks the folder as complete."""
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where a testbed keeps each member's bundle."""
-
-    root: Path
-
-    def folder(self, member: Member) -> Path:
-        if member == CLOUD:
-            return self.root / "cloud"
-        return self.root / f"{member.role}s" / slug(member.name)
+class Layout(bundle.Layout):
+    """A testbed's folder."""
 
     def holds(self, federation: Federation) -> bool:
         """Whether `federation` has been provisioned here. Another one is an error."""
@@ -49,15 +34,6 @@ class Layout:
                 f"(see {self.root / SOURCE}), or choose another --out."
             )
         return True
-
-
-def slug(name: str) -> str:
-    """A DNS label, and so a safe file name, that differs for different names."""
-    if re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", name) and "--" not in name:
-        return name
-    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
-    readable = "-".join(re.findall("[a-z0-9]+", letters))[:28].rstrip("-") or "x"
-    return f"{readable}--{digest('slug', name).hex()[:10]}"
 
 
 def free_ports(count: int) -> list[int]:
@@ -85,17 +61,16 @@ def provision(source: Federation, folder: Path, out: Path) -> Layout:
     for member in everyone:
         make_folder(layout.folder(member))
     federation = tasks.stage(source, folder, layout.folder(CLOUD), silo_folders)
-    keys = {name: _identity(path / bundle.IDENTITY).public for name, path in silo_folders.items()}
+    keys = {name: enrol_silo(path).public for name, path in silo_folders.items()}
     federation = _with_addresses(federation.with_silos(key=keys))
 
     topology, text = Topology(federation), render_federation(federation).encode()
-    authority = _authority(out / "authority")
+    authority = found_authority(out / "authority")
     for member in everyone:
         path = layout.folder(member)
-        certificate = authority.issue(member, _tls_key(path / bundle.TLS_KEY).public_key())
-        write_file(path / bundle.FEDERATION, text)
-        write_file(path / bundle.AUTHORITY, pem(authority.certificate))
-        write_file(path / bundle.CERTIFICATE, pem(certificate))
+        if member.role != "silo":
+            enrol_server(path, member)
+        certify(authority, member, Request.load(path / bundle.REQUEST).key, text, path)
         if member.role == "silo" and not (path / bundle.LEDGER).exists():
             create_ledger(path / bundle.LEDGER, Consent.asked_by(topology, member.name))
     write_file(out / SOURCE, render_federation(source).encode())
@@ -108,25 +83,6 @@ def _with_addresses(federation: Federation) -> Federation:
     cloud, *others = (f"127.0.0.1:{port}" for port in free_ports(1 + len(federation.regions)))
     aggregators = dict(zip(federation.regions, others, strict=True)) | network.aggregators
     return federation.changed(network={"cloud": network.cloud or cloud, "aggregators": aggregators})
-
-
-def _identity(path: Path) -> Identity:
-    if not path.exists():
-        Identity().save(path)
-    return Identity.load(path)
-
-
-def _tls_key(path: Path) -> EllipticCurvePrivateKey:
-    if not path.exists():
-        save_private_key(path, new_tls_key())
-    return load_private_key(path, EllipticCurvePrivateKey)
-
-
-def _authority(folder: Path) -> Authority:
-    key, path = _tls_key(folder / "ca.key"), folder / bundle.AUTHORITY
-    if not path.exists():
-        write_file(path, pem(Authority.self_signed(key).certificate))
-    return Authority(key, x509.load_pem_x509_certificate(read_file(path)))
 
 
 def _differences(before: Federation, after: Federation) -> list[str]:

@@ -1,6 +1,7 @@
 """The federation's certificates. TLS keeps strangers out; the guarantee does not rest on it."""
 
 import datetime
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, Self
@@ -8,7 +9,8 @@ from typing import Literal, Self
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from steelyard.federation import Federation
@@ -32,6 +34,9 @@ class Member:
     role: Role
     region: str = ""
     silo: str = ""
+
+    def __str__(self) -> str:
+        return "the cloud" if self.role == "cloud" else f"the {self.role} `{self.name}`"
 
     @property
     def name(self) -> str:
@@ -72,6 +77,12 @@ def new_tls_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 
 
+def key_fingerprint(key: CertificatePublicKeyTypes) -> str:
+    """For people to compare."""
+    encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(encoded).hexdigest()[:32]
+
+
 def pem(certificate: x509.Certificate) -> bytes:
     return certificate.public_bytes(Encoding.PEM)
 
@@ -92,8 +103,8 @@ class Authority:
 
     @classmethod
     def self_signed(cls, key: ec.EllipticCurvePrivateKey) -> Self:
-        subject = _subject("Steelyard authority")
-        builder = _builder(subject, subject, key.public_key(), AUTHORITY_LIFE)
+        name = subject("authority")
+        builder = _builder(name, name, key.public_key(), AUTHORITY_LIFE)
         builder = builder.add_extension(x509.BasicConstraints(True, 0), critical=True)
         return cls(key, builder.sign(key, hashes.SHA256()))
 
@@ -105,7 +116,7 @@ class Authority:
     ) -> x509.Certificate:
         names = x509.SubjectAlternativeName([x509.DNSName(member.certificate_name)])
         return (
-            _builder(_subject(f"Steelyard {member.role}"), self.certificate.subject, key, life)
+            _builder(subject(member.role), self.certificate.subject, key, life)
             .add_extension(x509.BasicConstraints(False, None), critical=True)
             .add_extension(x509.ExtendedKeyUsage(_USAGES[member.role]), critical=False)
             .add_extension(names, critical=False)
@@ -113,17 +124,17 @@ class Authority:
         )
 
 
-def _subject(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+def subject(role: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"Steelyard {role}")])
 
 
 def _builder(
-    subject: x509.Name,
+    holder: x509.Name,
     issuer: x509.Name,
     key: ec.EllipticCurvePublicKey,
     life: datetime.timedelta,
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     return x509.CertificateBuilder(
-        issuer, subject, key, x509.random_serial_number(), now - _CLOCK_SKEW, now + life
+        issuer, holder, key, x509.random_serial_number(), now - _CLOCK_SKEW, now + life
     )

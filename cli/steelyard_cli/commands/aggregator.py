@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    serving.exit_on_sigterm()
     from steelyard_services.aggregator.service import serve_aggregator
 
     bundle = Bundle(args.bundle)

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    serving.exit_on_sigterm()
     from steelyard_client.service import serve_silos
 
     bundles = [Bundle(folder) for folder in args.bundles]

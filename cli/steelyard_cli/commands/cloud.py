@@ -1,9 +1,15 @@
 import argparse
+import logging
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
 from steelyard.bundle import Bundle
+from steelyard.process import Options
 from steelyard_cli import serving
 from steelyard_cli.progress import round_line
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,17 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    serving.exit_on_sigterm()
+    serving.serve(args, "cloud", lambda options: _serve(args, options))
+
+
+def _serve(args: argparse.Namespace, options: Options) -> Coroutine[Any, Any, None]:
     bundle = Bundle(args.bundle)
     bundle.member("cloud")  # a wrong bundle is reported without waiting for torch
     from steelyard_services.cloud.service import serve_cloud
 
-    serving.serve(
-        args,
-        "cloud",
-        lambda options: serve_cloud(
-            bundle,
-            args.out or args.bundle,
-            options,
-            lambda entry: print(round_line(bundle.federation, entry), flush=True),
-        ),
-    )
+    def on_round(entry: dict[str, Any]) -> None:
+        line = round_line(bundle.federation, entry)
+        if log.isEnabledFor(logging.INFO):
+            log.info("%s", line)
+        elif args.log_format == "text":
+            print(line, flush=True)  # a quiet cloud still shows progress, as under `up`
+
+    return serve_cloud(bundle, args.out or args.bundle, options, on_round)

@@ -9,9 +9,10 @@ from prometheus_client.core import Metric
 
 from steelyard.bundle import Bundle
 from steelyard.metrics import counters, expiry, gauges
-from steelyard.process import TICK_SECONDS, Options, serve_metrics
+from steelyard.process import TICK_SECONDS, Options, introduce, serve_metrics, serving_health
 from steelyard.wire.certificates import CLOUD, silos_in
 from steelyard.wire.links import listening, stay_attached
+from steelyard.wire.narration import Narrated
 from steelyard_services.aggregator.machine import Aggregator
 
 log = logging.getLogger(__name__)
@@ -19,16 +20,19 @@ log = logging.getLogger(__name__)
 
 async def serve_aggregator(bundle: Bundle, options: Options) -> None:
     federation, member = bundle.federation, bundle.member("aggregator")
+    place = introduce(bundle, member)
     address = options.listen_address(bundle, member)
     cloud_address = options.server_address(bundle, CLOUD)
     aggregator = Aggregator(federation, member.region)
     serve_metrics(options, lambda: _metrics(aggregator, bundle))
     silos = silos_in(federation, member.region)
+    spoke = Narrated(aggregator, place)
     async with (
         listening(address, bundle.credentials, federation, silos, aggregator),
-        stay_attached(cloud_address, bundle.credentials, federation, CLOUD, aggregator),
+        serving_health(options, lambda: not aggregator.uplink.closed),
+        stay_attached(cloud_address, bundle.credentials, federation, CLOUD, spoke),
     ):
-        log.info("listening on %s; fingerprint %s", address, federation.fingerprint.hex())
+        log.info("listening on %s, and dialling the cloud at %s", address, cloud_address)
         while options.stay or not aggregator.finished:
             await asyncio.sleep(TICK_SECONDS)
             aggregator.tick()

@@ -33,13 +33,12 @@ def cloud_metrics(cloud: Cloud, bundle: Bundle) -> Iterator[Metric]:
     yield gauge("rounds", cloud.steering.schedule.rounds)
     yield gauge("finished", cloud.finished)
     yield gauge("round_age_seconds", time.monotonic() - cloud.round_started if cloud.pools else 0)
+    yield gauge("deadline_seconds", cloud.topology.federation.training.deadline)
     yield gauge("noise_saving", closed_form_saving(cloud.topology))
     yield gauge("epsilon_bound", cloud.steering.epsilon_bound)
     yield gauge("certificate_expiry_timestamp_seconds", expiry(bundle))
     steps = last.get("step_seconds", {})
     yield gauges("step_seconds", ("step",), {(step,): steps[step] for step in steps})
-    regions = cloud.topology.federation.regions
-    yield counters("received_bytes", ("region",), {(r,): cloud.received_bytes[r] for r in regions})
     yield from _pool_metrics(cloud)
 
 
@@ -60,6 +59,8 @@ def _pool_metrics(cloud: Cloud) -> Iterator[Metric]:
         }
     for name in next(iter(rows.values())):
         yield gauges(name, ("pool",), {pool: row[name] for pool, row in rows.items()})
+    received = {(p.name,): sum(cloud.received_bytes[r] for r in p.regions) for p in pools}
+    yield counters("received_bytes", ("pool",), received)
     yield counters(
         "spoiled_sums", ("pool",), {(p.name,): cloud.spoiled_sums[p.name] for p in pools}
     )

@@ -12,7 +12,8 @@ from steelyard.errors import BudgetError
 from steelyard.federation.topology import Topology
 from steelyard.files import locked, make_folder
 from steelyard.learning.steering import Steering
-from steelyard.process import TICK_SECONDS, Options, serve_metrics
+from steelyard.logs import Place
+from steelyard.process import TICK_SECONDS, Options, introduce, serve_metrics, serving_health
 from steelyard.wire.certificates import aggregators
 from steelyard.wire.links import listening
 from steelyard_services.cloud.checkpoint import Store
@@ -28,22 +29,31 @@ async def serve_cloud(
     bundle: Bundle, out: Path, options: Options, on_round: Callable[[Entry], None]
 ) -> None:
     federation, member = bundle.federation, bundle.member("cloud")
+    place = introduce(bundle, member)
     address = options.listen_address(bundle, member)
     with locked(make_folder(out)):
         outputs = Outputs(bundle, out)
         steering = Steering(Topology(federation), outputs.starting_model())
         store = Store(out, federation.fingerprint)
         cloud = Cloud(steering, outputs.layout, outputs.evaluate, store, time.monotonic)
+        place.run, place.round = cloud.journal.run, steering.rounds_done
         if cloud.finished:
             log.warning("the run in %s has finished already, so nothing is spent", out)
         serve_metrics(options, lambda: cloud_metrics(cloud, bundle))
         peers = aggregators(federation)
-        async with listening(address, bundle.credentials, federation, peers, cloud):
-            log.info("listening on %s; fingerprint %s", address, federation.fingerprint.hex())
+        async with (
+            listening(address, bundle.credentials, federation, peers, cloud),
+            serving_health(options, lambda: True),
+        ):
+            log.info("listening on %s", address)
             try:
-                await _run_rounds(cloud, outputs, on_round)
+                await _run_rounds(cloud, outputs, place, on_round)
+            except asyncio.CancelledError:
+                await _settle(cloud)
+                raise
             finally:
                 outputs.publish_all(cloud)
+            log.info("the run has ended; its model and report are in %s", out)
             await _linger(cloud, options)
     if cloud.out_of_budget and not cloud.history.lines:
         raise BudgetError(
@@ -52,7 +62,9 @@ async def serve_cloud(
         )
 
 
-async def _run_rounds(cloud: Cloud, outputs: Outputs, on_round: Callable[[Entry], None]) -> None:
+async def _run_rounds(
+    cloud: Cloud, outputs: Outputs, place: Place, on_round: Callable[[Entry], None]
+) -> None:
     news = asyncio.Event()
     cloud.on_news = news.set
     outputs.publish_report(cloud)
@@ -60,13 +72,22 @@ async def _run_rounds(cloud: Cloud, outputs: Outputs, on_round: Callable[[Entry]
         with suppress(TimeoutError):
             await asyncio.wait_for(news.wait(), TICK_SECONDS)
         news.clear()
-        history = cloud.history
+        history, place.round = cloud.history, cloud.steering.rounds_done + 1
         cloud.tick()
         if cloud.history is not history:
             outputs.publish_round(cloud)
-            on_round(cloud.history.last)
+            with suppress(BrokenPipeError):  # a reader that left must not stop the run
+                on_round(cloud.history.last)
     if cloud.out_of_budget and cloud.history.lines:
         log.warning("the run ends early: every silo's budget is spent")
+
+
+async def _settle(cloud: Cloud) -> None:
+    """Take in what has been paid for, so that a stop costs no budget."""
+    cloud.wind_down()
+    while not cloud.is_settled:
+        await asyncio.sleep(TICK_SECONDS / 5)
+        cloud.tick()
 
 
 async def _linger(cloud: Cloud, options: Options) -> None:
@@ -74,5 +95,5 @@ async def _linger(cloud: Cloud, options: Options) -> None:
     if options.stay:
         await asyncio.Event().wait()
     give_up = time.monotonic() + 2 * cloud.topology.federation.training.grace
-    while cloud.directory.links and time.monotonic() < give_up:  # noqa: ASYNC110
+    while (cloud.directory.links or cloud.owes_farewell) and time.monotonic() < give_up:  # noqa: ASYNC110
         await asyncio.sleep(TICK_SECONDS / 2)

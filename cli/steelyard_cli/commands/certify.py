@@ -1,0 +1,50 @@
+import argparse
+import datetime
+from pathlib import Path
+
+from steelyard.bundle import Layout
+from steelyard.enrolment import Request, certify, load_authority
+from steelyard.errors import InputError
+from steelyard.federation import load_federation
+from steelyard.files import read_file
+from steelyard.wire.certificates import AUTHORITY_LIFE, MEMBER_LIFE, Member, key_fingerprint
+
+
+def days(text: str) -> int:
+    if not 1 <= int(text) <= AUTHORITY_LIFE.days:
+        raise ValueError(text)
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="the federation file")
+    parser.add_argument(
+        "requests", type=Path, nargs="+", metavar="request", help="what `keygen` wrote"
+    )
+    parser.add_argument(
+        "--authority", type=Path, required=True, metavar="DIR", help="from `keygen --authority`"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="for a folder to send to each member"
+    )
+    parser.add_argument(
+        "--days", type=days, default=MEMBER_LIFE.days, help="of validity (default: %(default)s)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    federation, authority = load_federation(args.file), load_authority(args.authority)
+    requests: dict[Member, Request] = {}
+    for request in map(Request.load, args.requests):
+        member = request.member_of(federation)
+        if requests.setdefault(member, request).key != request.key:
+            raise InputError(
+                f"{request.source}: {requests[member].source} asks for the same certificate with "
+                f"another key. Ask {member} which is theirs."
+            )
+    text, life = read_file(args.file), datetime.timedelta(args.days)
+    for member, request in requests.items():
+        folder = Layout(args.out).folder(member)
+        expiry = certify(authority, member, request.key, text, folder, life).not_valid_after_utc
+        print(f"{folder}: {member}, until {expiry:%Y-%m-%d}, tls {key_fingerprint(request.key)}")
+    print("These folders are public. Each member copies the files of its own into its bundle.")

@@ -1,0 +1,21 @@
+import argparse
+import json
+from pathlib import Path
+
+from steelyard.bundle import AUTHORITY, FEDERATION, load_certificate
+from steelyard.federation import load_federation
+from steelyard.wire.certificates import key_fingerprint
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, help="a federation file, or a member's folder")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    file = args.path / FEDERATION if args.path.is_dir() else args.path
+    found = {"fingerprint": load_federation(file).fingerprint.hex()}
+    if (args.path / AUTHORITY).exists():
+        found["authority"] = key_fingerprint(load_certificate(args.path / AUTHORITY).public_key())
+    lines = (f"{name}: {value}" for name, value in found.items())
+    print(json.dumps(found) if args.json else "\n".join(lines))

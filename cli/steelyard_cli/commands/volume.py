@@ -1,0 +1,66 @@
+import argparse
+import sys
+from pathlib import Path
+
+from steelyard.bundle import Bundle
+from steelyard.deploy.demo import PACE_SECONDS, demo_stack, provision_demo
+from steelyard.deploy.kubernetes import volumes
+from steelyard.deploy.kubernetes.secrets import publish_testbed
+from steelyard.deploy.stack import default_name
+from steelyard.logs import start_logging
+from steelyard_cli.serving import exit_on_sigterm
+
+
+def seconds(text: str) -> float:
+    if not 0 <= float(text) <= 86_400:
+        raise ValueError(text)
+    return float(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    load = actions.add_parser("load", help="send bundles' data to their pods, and move the ledgers")
+    load.add_argument("bundles", type=Path, nargs="+", metavar="bundle")
+    load.add_argument("--namespace", help="default: the one that `render` chooses")
+    load.set_defaults(action=_load)
+
+    receive = actions.add_parser("receive", help="in a pod: the other end of `load`")
+    receive.add_argument("volume", type=Path)
+    receive.add_argument("tls", help="the fingerprint of the sender's TLS key")
+    receive.set_defaults(action=lambda a: volumes.receive(a.volume, a.tls, sys.stdin.buffer))
+
+    prepare = actions.add_parser("prepare", help="in a pod: wait until its member can start")
+    prepare.add_argument("volume", type=Path)
+    prepare.set_defaults(action=_prepare)
+
+    demo = actions.add_parser("demo", help="in a container: provision the demo, once")
+    demo.add_argument("volume", type=Path)
+    demo.add_argument("--pace", type=seconds, default=PACE_SECONDS, help="seconds a round")
+    demo.add_argument("--to", choices=["folders", "secrets"], default="folders")
+    demo.set_defaults(action=_demo)
+
+
+def run(args: argparse.Namespace) -> None:
+    start_logging("volume", "info", "text")
+    args.action(args)
+
+
+def _load(args: argparse.Namespace) -> None:
+    for bundle in map(Bundle, args.bundles):
+        if bundle.holder.role == "aggregator":
+            print(f"{bundle.folder}: an aggregator has no volume, so there is nothing to load.")
+            continue
+        volumes.load(bundle, args.namespace or default_name(bundle.federation))
+        moved = " Its ledger is in the cluster; back that up." if bundle.holder.silo else ""
+        print(f"{bundle.folder}: loaded.{moved}")
+
+
+def _prepare(args: argparse.Namespace) -> None:
+    exit_on_sigterm(143)  # not 0, which would let the member start
+    volumes.prepare(Path(volumes.KEYS), args.volume)
+
+
+def _demo(args: argparse.Namespace) -> None:
+    layout = provision_demo(args.volume, args.pace)
+    if args.to == "secrets":
+        publish_testbed(demo_stack(None, ""), layout)

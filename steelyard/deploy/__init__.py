@@ -1,0 +1,1 @@
+"""Files for Docker Compose, Kubernetes, Prometheus and Grafana."""

@@ -1,0 +1,1 @@
+"""A stack as a kustomize base."""

@@ -1,0 +1,184 @@
+"""Turning a pod's volume into its member's bundle.
+
+A real ledger is never in a Secret, from which a lost volume would get a fresh budget. It is moved
+onto the volume once, by its owner, and nothing here makes or replaces one.
+"""
+
+import json
+import logging
+import shutil
+import subprocess
+import tarfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from steelyard import bundle
+from steelyard.bundle import Bundle
+from steelyard.deploy.stack import BUNDLE, host_name
+from steelyard.errors import InputError, NetworkError, SteelyardError, StorageError
+from steelyard.federation.topology import Topology
+from steelyard.files import PRIVATE, locked, read_file, replacing, sync_folder, write_file
+from steelyard.privacy.consent import Consent
+from steelyard.privacy.ledger import read_statement
+from steelyard.wire.certificates import key_fingerprint
+
+KEYS = "/keys"
+PREPARER = "prepare"
+"""The init container."""
+SECRET_FILES = (
+    bundle.FEDERATION,
+    bundle.AUTHORITY,
+    bundle.CERTIFICATE,
+    bundle.TLS_KEY,
+    bundle.IDENTITY,
+)
+LOADED = "loaded"
+"""A file that marks the volume as complete."""
+MOVING, MOVED = f"{bundle.LEDGER}.moving", f"{bundle.LEDGER}.moved"
+
+_POLL_SECONDS = 1
+_START_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+def prepare(keys: Path, volume: Path) -> None:
+    """Link the Secret's files in, and wait until the member can start.
+
+    Its operator can run commands in a container that waits, but not in one that keeps failing.
+    """
+    for source in keys.glob("[!.]*"):
+        target = volume / source.name
+        if source.name != bundle.LEDGER:
+            target.unlink(missing_ok=True)
+            target.symlink_to(source)
+        elif not target.exists():  # only the demo's Secrets hold one
+            write_file(target, read_file(source), PRIVATE)
+    said = ""
+    while obstacle := _obstacle(Bundle(volume)):
+        if obstacle != said:
+            log.warning("waiting: %s", said := obstacle)
+        time.sleep(_POLL_SECONDS)
+
+
+def _obstacle(found: Bundle) -> str | None:
+    if not (found.folder / LOADED).exists():
+        return "the volume is empty. Run `steelyard volume load` on this member's folder."
+    try:
+        if name := found.holder.silo:
+            asked = Consent.asked_by(Topology(found.federation), name)
+            if concessions := read_statement(found.ledger_path).consent.concessions(asked):
+                command = f"{host_name(found.holder)}-0 -c {PREPARER} -- steelyard ledger consent"
+                return (
+                    f"the federation file {' and '.join(concessions)}. "
+                    f"To agree, run `kubectl exec {command} {BUNDLE}`."
+                )
+    except SteelyardError as error:
+        return str(error)
+    return None
+
+
+def load(found: Bundle, namespace: str) -> None:
+    """Copy a bundle's data and code to its pod, and move its ledger there."""
+    folder, pod = found.folder, f"{host_name(found.holder)}-0"
+    kubectl = ["kubectl", f"--namespace={namespace}"]
+    receiver = ["steelyard", "volume", "receive", BUNDLE, _tls(found)]
+    command = [*kubectl, "exec", "-i", pod, "-c", _running_container(kubectl, pod), "--", *receiver]
+    with ExitStack() as held:
+        if found.ledger_path.exists():
+            held.enter_context(locked(found.ledger_path))
+            if (folder / MOVING).exists() or (folder / MOVED).exists():
+                raise StorageError(
+                    f"{found.ledger_path}: this silo's ledger was moved to a cluster before. "
+                    f"If this one is a backup of that, delete {MOVING} and {MOVED}."
+                )
+            read_statement(found.ledger_path)  # which rolls back what a crash left half done
+            # From here on nothing can spend from this copy, even if the transfer is cut.
+            found.ledger_path.rename(folder / MOVING)
+            sync_folder(folder)
+        with (
+            subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as sender,
+            suppress(BrokenPipeError),  # the receiver says why it left
+        ):
+            _pack(folder, sender.stdin)
+        if sender.returncode:
+            raise NetworkError(
+                f"{folder}: {pod} did not take it (see above). Nothing is lost: run this again."
+            )
+        if (folder / MOVING).exists():
+            (folder / MOVING).rename(folder / MOVED)
+
+
+def receive(volume: Path, tls: str, stream: IO[bytes]) -> None:
+    """The pod's end of `load`."""
+    if tls != _tls(Bundle(volume)):
+        raise InputError(
+            "this pod holds another TLS key than the folder. Check the namespace and kubectl's "
+            "context, or render and apply again."
+        )
+    try:
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for entry in archive:
+                name, content = PurePosixPath(entry.name), archive.extractfile(entry)
+                if content is None or name.is_absolute() or ".." in name.parts:
+                    raise InputError(f"{entry.name!r} is not a file of a bundle.")
+                if str(name) == bundle.LEDGER:
+                    _receive_ledger(volume / name, content.read())
+                else:
+                    with replacing(volume / name, PRIVATE) as file:
+                        shutil.copyfileobj(content, file)
+    except tarfile.TarError as error:
+        raise NetworkError(f"the transfer was cut short: {error}.") from error
+
+
+def _receive_ledger(path: Path, content: bytes) -> None:
+    if not path.exists():
+        write_file(path, content, PRIVATE)
+        return
+    copy = path.with_name(MOVING)
+    write_file(copy, content, PRIVATE)
+    try:
+        sent, held = read_statement(copy).charges, read_statement(path).charges
+    finally:
+        copy.unlink()
+    if sent != held[: len(sent)]:
+        raise StorageError(
+            f"{path}: the pod has a ledger already, which lacks some of this one's charges. "
+            "Ledgers are never overwritten: delete the pod's volume if it is the stale one."
+        )
+
+
+def _pack(folder: Path, stream: IO[bytes] | None) -> None:
+    with tarfile.open(fileobj=stream, mode="w|", dereference=True) as archive:
+        for path in sorted(folder.rglob("*")):
+            name = path.relative_to(folder)
+            stays = name.parts[0] in (*SECRET_FILES, "runs") or name.name.startswith(bundle.LEDGER)
+            if path.is_file() and not stays:
+                archive.add(path, name.as_posix())
+        if (folder / MOVING).exists():
+            archive.add(folder / MOVING, bundle.LEDGER)
+        archive.addfile(tarfile.TarInfo(LOADED))
+
+
+def _running_container(kubectl: list[str], pod: str) -> str:
+    give_up = time.monotonic() + _START_SECONDS
+    while time.monotonic() < give_up:
+        try:
+            answer = subprocess.run([*kubectl, "get", "pod", pod, "-o=json"], capture_output=True)
+        except OSError as error:
+            raise InputError(f"kubectl cannot be run: {error.strerror}. Install it.") from error
+        if answer.returncode:
+            cause = answer.stderr.decode().strip()
+            raise NetworkError(f"{cause}\nApply the rendered files first, and check --namespace.")
+        status = json.loads(answer.stdout)["status"]
+        for found in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+            if "running" in found["state"]:
+                return str(found["name"])
+        time.sleep(_POLL_SECONDS)
+    raise NetworkError(f"{pod} has not started. `kubectl describe pod {pod}` says why.")
+
+
+def _tls(found: Bundle) -> str:
+    return key_fingerprint(found.certificate.public_key())
