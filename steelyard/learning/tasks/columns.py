@@ -1,5 +1,6 @@
 """How each column of a table becomes features."""
 
+import re
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 MOST_CATEGORIES = 50
 """Taken from public rows. Each one costs parameters, and every parameter gets noise."""
 
+_DATE = re.compile(r"\d{1,4}([-./ ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b")
+
 
 class Number(Fitted):
     kind: Literal["number"] = "number"
@@ -30,7 +33,7 @@ class Number(Fitted):
         return 1 + self.marks_missing
 
     def fill(self, table: "Table", out: Float32) -> None:
-        values = table.numbers(self.name)
+        values = table.numbers(self.name, self.scale)
         out[:, 0] = self.scale.apply(values)
         if self.marks_missing:
             out[:, 1] = np.isnan(values)
@@ -81,10 +84,12 @@ def guess_kind(public: "Table", name: str) -> ColumnKind | None:
     if present and np.isfinite(values).sum() >= 0.9 * present:
         return "number"
     counts = words.tally(np.array(sample.to_pylist(), object))
+    if all(map(_DATE.match, counts)):
+        return None
     common = sorted((count for count in counts.values() if count > 1), reverse=True)
-    if present and sum(common[:MOST_CATEGORIES]) >= present / 2:
+    if sum(common[:MOST_CATEGORIES]) >= present / 2 and len(counts) <= max(10, present / 3):
         return "category"
-    return "text" if counts and np.mean([len(key.split()) for key in counts]) >= 4 else None
+    return "text" if np.mean([len(key.split()) for key in counts]) >= 4 else None
 
 
 def fit_column(name: str, given: Column, public: "Table | None") -> Number | Category | Text:

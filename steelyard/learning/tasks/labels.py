@@ -52,7 +52,7 @@ class Quantity(Fitted):
         return 1
 
     def encode(self, records: Records) -> Encoded:
-        values = _one_a_row(records, records.numeric_labels())
+        values = _one_a_row(records, records.numeric_labels(self.scale))
         return self.scale.apply(values), np.isfinite(values)
 
 

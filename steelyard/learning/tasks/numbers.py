@@ -1,7 +1,7 @@
 """Numbers as people and spreadsheets write them.
 
-A cell is read from its own text and the file's decimal mark, which only matters for the likes of
-1.234. The other cells can have such a file refused, but never change how a cell is read.
+A cell is read from its own text. Only the likes of 1.234 need more, and get it from public things.
+The other cells can have a file with such a number refused, but never change how it is read.
 """
 
 import math
@@ -47,6 +47,8 @@ def read_number(cell: str, mark: Mark) -> float:
     factor = 1.0
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1].strip(), -1.0
+    elif text.endswith("-"):
+        text, factor = text[:-1], -1.0
     if text.endswith("%"):
         text, factor = text[:-1].strip(), factor / 100
     if _GROUPED[mark].fullmatch(text):

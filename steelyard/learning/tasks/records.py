@@ -4,7 +4,7 @@ import logging
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from pydantic import BaseModel, ConfigDict
 
 from steelyard.arrays import Float64
 from steelyard.errors import InputError
+
+if TYPE_CHECKING:
+    from steelyard.learning.tasks.scaling import Scale
 
 Array: TypeAlias = NDArray[Any]
 
@@ -52,7 +55,7 @@ class Records:
             raise InputError(f"{self.source}: these rows have no labels. Add them.")
         return self.labels
 
-    def numeric_labels(self) -> Float64:
+    def numeric_labels(self, scale: "Scale | None" = None) -> Float64:
         labels = self.given_labels()
         if labels.dtype.kind not in "biuf":
             raise InputError(f"{self.source}: `objective: regression` needs numbers as labels.")

@@ -31,6 +31,9 @@ class Scale(Fitted):
     def of_range(cls, low: float, high: float) -> Self:
         return cls(mean=(low + high) / 2, deviation=(high - low) / 4)
 
+    def covers(self, values: Float64) -> Array:
+        return np.abs(values - self.mean) <= LIMIT * self.deviation
+
     def apply(self, values: Float64) -> Float32:
         """A missing value becomes the mean."""
         scaled = np.clip((values - self.mean) / self.deviation, -LIMIT, LIMIT)

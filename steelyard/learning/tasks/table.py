@@ -1,6 +1,6 @@
 """The rows of a CSV file, by column name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from steelyard.federation.task import Mark
 from steelyard.learning.tasks import numbers
 from steelyard.learning.tasks.csv_file import Sheet
 from steelyard.learning.tasks.records import Array, Records, quoted, tolerate
+from steelyard.learning.tasks.scaling import Scale
 from steelyard.learning.tasks.words import name_key
 
 
@@ -79,10 +80,11 @@ class Table(Records):
         encoded = self.cells(name).combine_chunks().dictionary_encode()
         return np.array(encoded.dictionary.to_pylist(), object), np.asarray(encoded.indices)
 
-    def numbers(self, name: str) -> Float64:
-        """NaN where a cell is missing or holds no number."""
+    def numbers(self, name: str, scale: Scale | None = None) -> Float64:
+        """NaN where a cell is missing or holds no number. `scale` is the column's public one."""
         cells = self.cells(name)
         values = numbers.read_numbers(cells, self.mark)
+        values[self._too_large_for_thousands(cells, scale)] /= 1000
         bad = np.flatnonzero(np.isinf(values))
         if len(bad):
             tolerate(
@@ -100,15 +102,15 @@ class Table(Records):
         self.position(self.label)
         return super().given_labels()
 
-    def numeric_labels(self) -> Float64:
-        self.refuse_doubtful_numbers([self.label])
-        return self.numbers(self.label)
+    def numeric_labels(self, scale: Scale | None = None) -> Float64:
+        self.refuse_doubtful_numbers({self.label: scale})
+        return self.numbers(self.label, scale)
 
-    def refuse_doubtful_numbers(self, names: Sequence[str]) -> None:
+    def refuse_doubtful_numbers(self, scales: Mapping[str, Scale | None]) -> None:
         """Stop at a 1.234 in these columns unless the file's decimal mark can be relied on."""
         mark, other = self.mark, numbers.OTHER[self.mark]
         # Whole columns, so that a part of a table is judged as the table is.
-        columns = {name: self.sheet.columns[self.position(name)] for name in names}
+        columns = {name: self.sheet.columns[self.position(name)] for name in scales}
         if not any(pc.any(pc.match_substring(cells, other)).as_py() for cells in columns.values()):
             return
         ours, theirs = (numbers.surely_decimal(self.sheet.columns, m) for m in (mark, other))
@@ -119,13 +121,24 @@ class Table(Records):
         else:
             return
         for name, cells in columns.items():
-            if (row := pc.index(numbers.could_be_thousands(cells, marks), True).as_py()) >= 0:
+            doubtful = np.flatnonzero(numbers.could_be_thousands(cells, marks))
+            settled = self._too_large_for_thousands(cells, scales[name])
+            for row in np.setdiff1d(doubtful, settled)[:1]:
                 raise InputError(
                     f"{self.source}, line {self.sheet.lines[row]}: {quoted(cells[row].as_py())} in "
                     f"column {quoted(name)} could have decimals or thousands. Name the decimal "
                     'mark in `task`, as `decimal: "."` or `decimal: ","`, or save the file with '
                     f"`{mark}` for decimals and no thousands separators."
                 )
+
+    def _too_large_for_thousands(self, cells: pa.ChunkedArray, scale: Scale | None) -> Indices:
+        """The cells that seem to group thousands, but fit the public scale only as decimals."""
+        other = numbers.OTHER[self.mark]
+        if scale is None or not pc.any(pc.match_substring(cells, other)).as_py():
+            return np.empty(0, np.intp)
+        rows = np.flatnonzero(numbers.could_be_thousands(cells, other))
+        values = numbers.read_numbers(cells.take(rows), self.mark)
+        return np.asarray(rows[scale.covers(values / 1000) & ~scale.covers(values)])
 
 
 def _blank(columns: list[pa.ChunkedArray]) -> Array:

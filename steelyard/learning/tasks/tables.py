@@ -1,6 +1,7 @@
 """Data sets held as CSV tables, of numbers, categories and text."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
@@ -12,7 +13,7 @@ from steelyard.federation.task import Column, Mark, TaskSettings
 from steelyard.learning.tasks.columns import Category, Number, Text, fit_column, guess_kind
 from steelyard.learning.tasks.encoding import Encoder
 from steelyard.learning.tasks.records import Array, Parts, Reader, Records, log, quoted
-from steelyard.learning.tasks.words import name_key
+from steelyard.learning.tasks.words import ABSENT, key_of, look_up, name_key
 
 # Arrow is imported only to read a file, which a provisioned member never does.
 if TYPE_CHECKING:
@@ -29,9 +30,12 @@ class TableReader(Reader):
     text_width: int = 0
     header: tuple[str, ...] | None = None
     decimal: Mark | None = None
+    public_marks: dict[str, Mark] = Field(default_factory=dict)
+    """The decimal mark that the public rows showed, for files with the same delimiter."""
     encoding: str
     given: dict[str, Column] | None = Field(None, exclude=True)
     ignore: tuple[str, ...] = Field((), exclude=True)
+    class_keys: tuple[str, ...] = Field((), exclude=True)
 
     @classmethod
     def of(cls, settings: TaskSettings, label: str, encoder: Encoder | None) -> Self:
@@ -43,6 +47,7 @@ class TableReader(Reader):
             encoding=settings.encoding,
             given=settings.columns,
             ignore=settings.ignore,
+            class_keys=tuple(map(key_of, chain(*(settings.classes or {}).values()))),
         )
 
     def read(self, path: Path) -> "Table":
@@ -51,7 +56,8 @@ class TableReader(Reader):
 
         wanted = {self.label, *(self.given or ()), *(column.name for column in self.columns)}
         sheet = read_sheet(path, self.encoding, wanted, self.header)
-        return Table.of(path, sheet, self.label, self.decimal)
+        mark = self.decimal or self.public_marks.get(sheet.delimiter)
+        return Table.of(path, sheet, self.label, mark)
 
     def read_public(self, path: Path) -> Parts:
         """Here, and never in a silo's own file, the cells may decide the decimal mark."""
@@ -63,6 +69,11 @@ class TableReader(Reader):
         if theirs > 2 and theirs > surely_decimal(sample, table.mark):
             log.warning('%s: read as if `task` had `decimal: "%s"`.', path, other)
             table = replace(table, declared_mark=other)
+        if table.labels is not None:
+            # Among labelled rows, one with no label holds totals or units, and would skew a scale.
+            labelled = look_up(table.labels, dict.fromkeys(self.class_keys, 0)) != ABSENT
+            if 0.9 < labelled.sum() / max(1, len(table)) < 1:
+                table = table.take(labelled)
         return Parts(table)
 
     def fit(self, public: Records | None) -> Self:
@@ -83,14 +94,17 @@ class TableReader(Reader):
         if self.encoder and not texts:
             raise InputError("task.encoder: no column holds text. Mark one `text` in `columns`.")
         text_width = self.encoder.texts([""]).shape[1] if self.encoder else 0
-        return self.model_copy(update={"columns": columns, "text_width": text_width})
+        marks = {table.sheet.delimiter: table.mark} if table and table.declared_mark else {}
+        return self.model_copy(
+            update={"columns": columns, "text_width": text_width, "public_marks": marks}
+        )
 
     def shape(self) -> tuple[int, ...]:
         return (sum(c.width for c in self.columns if c.kind != "text") + self.text_width,)
 
     def features(self, records: Records) -> Array:
         table = cast("Table", records)
-        table.refuse_doubtful_numbers([c.name for c in self.columns if c.kind == "number"])
+        table.refuse_doubtful_numbers({c.name: c.scale for c in self.columns if c.kind == "number"})
         features = np.zeros((len(table), *self.shape()), np.float32, order="F")
         start, texts = 0, []
         for column in self.columns:
