@@ -11,6 +11,7 @@ import numpy as np
 
 from steelyard.arrays import Float64, Indices
 from steelyard.federation.topology import Pool, Topology
+from steelyard.privacy.channel import ChannelLimits
 
 
 def honest_count(members: int, colluders: int) -> int:
@@ -42,8 +43,9 @@ def allocate(topology: Topology, pool: Pool, roster: Indices, allowances: Float6
 
 def closed_form_saving(topology: Topology) -> float:
     """The share of variance that `optimal` saves over `uniform`, at one budget, no colluders."""
-    largest = np.array([np.max(pool.weights**2) for pool in topology.pools])
-    total = np.array([np.sum(pool.weights**2) for pool in topology.pools])
+    squares = np.concatenate([pool.weights for pool in topology.pools]) ** 2
+    starts = np.cumsum([0, *(len(pool.silos) for pool in topology.pools[:-1])])
+    largest, total = np.maximum.reduceat(squares, starts), np.add.reduceat(squares, starts)
     saving = 1 - largest.sum() / total.sum() / np.max(largest / total)
     return max(0.0, round(float(saving), 12))
 
@@ -51,7 +53,7 @@ def closed_form_saving(topology: Topology) -> float:
 @lru_cache(maxsize=8)
 def _uniform_sigma(topology: Topology) -> float:
     """The one noise level, on each silo's own update, that is enough for the neediest pool."""
-    rounds = topology.federation.training.rounds
+    rounds = ChannelLimits(topology).rounds
     return max(
         least_noise(pool, pool.everyone, pool.budgets / rounds**0.5)
         / _reach(pool, pool.everyone, topology.colluders)
