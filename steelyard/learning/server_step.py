@@ -6,7 +6,7 @@ import numpy as np
 
 from steelyard.arrays import Float32, Floats
 from steelyard.federation.topology import Topology
-from steelyard.learning.defaults import Defaults, fixed_rates
+from steelyard.learning.defaults import Defaults, expected_sigma, fixed_rates
 from steelyard.learning.denoising import denoise_head
 
 _MOST_GROWTH = 8
@@ -26,8 +26,10 @@ class ServerStep:
     def __init__(self, topology: Topology, model: Float32) -> None:
         self.model = model
         """What the silos train from next. It is replaced, never changed in place."""
-        self._defaults = Defaults(topology.federation, len(model))
-        self._fixed = fixed_rates(topology.federation)
+        federation = topology.federation
+        self._defaults = Defaults(federation, len(model), expected_sigma(federation))
+        self._fixed = fixed_rates(federation)
+        self._longest_average = 1 + federation.training.rounds / 4
         self.rate = self._fixed.rate if self._fixed else self._defaults.first_rate
         """The rate of the latest step."""
         self._steps = 0.0
@@ -38,10 +40,11 @@ class ServerStep:
     @property
     def result(self) -> Float32:
         """The model to evaluate and hand to the user."""
-        model = self._vectors.get("average", self.model)
-        if self._defaults.components and self._noise_variance:
-            return denoise_head(model, self._defaults.components, self._noise_variance**0.5)
-        return model
+        components = self._defaults.components
+        # A run that settles has corrected an unknown part of its noise.
+        if components and self._noise_variance and not self._defaults.settles:
+            return denoise_head(self.model, components, self._noise_variance**0.5)
+        return self._vectors.get("average", self.model)
 
     def apply(self, update: Floats, sigma: float) -> None:
         """`sigma` is the known noise in each coordinate of `update`, which is kept, not copied."""
@@ -52,7 +55,7 @@ class ServerStep:
         defaults, last = self._defaults, self._vectors.get("last_update")
         self._vectors["last_update"] = update
         cosine = 0.0 if last is None else _cosine(update, last)
-        limit = defaults.rate_limit(sigma) * defaults.cooling(self._steps)
+        limit = defaults.rate_limit(sigma, self._steps)
         self._steps += 1
         least, most = defaults.first_rate * _MOST_SHRINKAGE, defaults.first_rate * _MOST_GROWTH
         self.rate = min(max(self.rate * 2**cosine, least), most, limit)
@@ -61,8 +64,9 @@ class ServerStep:
         # Momentum takes up the room that is left between the rate and its limit.
         self._move(update, min(defaults.greatest_momentum, 1 - self.rate / limit))
 
-        settled = last is not None and cosine < _HEADWAY
-        self._averaged = min(self._averaged + 1, defaults.longest_average(sigma)) if settled else 1
+        # Near the optimum the model only circles it, and its recent average lies closer.
+        circling = (defaults.settles or not sigma) and last is not None and cosine < _HEADWAY
+        self._averaged = min(self._averaged + 1, self._longest_average) if circling else 1
         if self._averaged > 1:
             self._vectors["average"] = before + (self.model - before) / self._averaged
 

@@ -27,7 +27,7 @@ class Trainer:
         self.descent = (
             PlainDescent(self.training.local_rate)
             if self.training.local_rate
-            else GuardedDescent(Defaults(federation, count_parameters(module)).local_rate(sigma))
+            else GuardedDescent(Defaults(federation, count_parameters(module), sigma).local_rate)
         )
 
     def update(self, model: Float32, rows: Rows, rng: np.random.Generator) -> Float32:
