@@ -112,9 +112,9 @@ def neighbouring(topology: Topology, rows: Mapping[str, Rows]) -> dict[str, Rows
         raise InputError(
             f"task: contraction is measured by relabelling rows, and `{name}` has none."
         )
-    labels = torch.cat([silo.targets for silo in rows.values()]).unique(dim=0)
+    labels = torch.unique(torch.cat([silo.targets for silo in rows.values()]), dim=0)
     # Each label becomes the one halfway round the sorted list of them.
-    _, places = torch.cat([labels, own.targets]).unique(dim=0, return_inverse=True)
+    _, places = torch.unique(torch.cat([labels, own.targets]), dim=0, return_inverse=True)
     wrong = labels.roll(len(labels) // 2, 0)[places[len(labels) :]]
     if topology.federation.privacy.unit == "record":
         wrong[1:] = own.targets[1:]

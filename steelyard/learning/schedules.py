@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from steelyard.arrays import Float32, Floats, Indices
+from steelyard.arrays import Float32, Float64, Floats, Indices
 from steelyard.federation.topology import Pool, Topology
 from steelyard.learning.merging import Merged, merge
 from steelyard.privacy.channel import GREATEST_NOISE, GREATEST_RADIUS, ChannelLimits
@@ -15,6 +15,7 @@ from steelyard.privacy.disagreement import (
     free_disagreement,
     paid_disagreement,
 )
+from steelyard.privacy.pacing import even_allowances
 from steelyard.privacy.radius import SpreadBelief, radius_share
 from steelyard.privacy.release import Release
 
@@ -33,6 +34,9 @@ class ConstantSchedule:
     def terms(self, pool: Pool) -> Terms:
         # Silos need the reference only when they pay to measure their distance from it.
         return Terms(self.radius, self._reference if self.clipping.share else None, self.spread)
+
+    def allowances(self, pool: Pool, roster: Indices, spent: Float64, rounds_done: int) -> Float64:
+        return even_allowances(pool, spent, self.rounds - rounds_done)[roster]
 
     def noise(self, pool: Pool, roster: Indices, allocated: float, known: Estimate | None) -> float:
         return allocated
@@ -87,6 +91,9 @@ class ChannelSchedule:
 
     def terms(self, pool: Pool) -> Terms:
         return Terms(self.radius, self._references.get(self._reference_key[pool.name]), self.spread)
+
+    def allowances(self, pool: Pool, roster: Indices, spent: Float64, rounds_done: int) -> Float64:
+        return self._limits.allowances(pool, roster, spent, rounds_done)
 
     def noise(self, pool: Pool, roster: Indices, allocated: float, known: Estimate | None) -> float:
         # Until something is released, the radius is the only public guess at the distance.

@@ -15,7 +15,6 @@ from steelyard.privacy.allocation import allocate
 from steelyard.privacy.channel import epsilon_bound
 from steelyard.privacy.clipping import Clipping, Terms
 from steelyard.privacy.disagreement import Estimate, smooth, weighted_mean
-from steelyard.privacy.pacing import even_allowances
 from steelyard.privacy.release import Release
 
 _SCHEDULES: dict[str, type[ConstantSchedule | ChannelSchedule]] = {
@@ -80,7 +79,7 @@ class Steering:
 
     def noise(self, pool: Pool, roster: Indices, spent: Float64) -> float:
         """sqrt(S) / R for this roster. `spent` is the mu^2 of every silo of the pool."""
-        allowances = even_allowances(pool, spent, self.rounds_left)[roster]
+        allowances = self.schedule.allowances(pool, roster, spent, self.rounds_done)
         allocated = allocate(self.topology, pool, roster, allowances)
         return self.schedule.noise(pool, roster, allocated, self._smoothed)
 

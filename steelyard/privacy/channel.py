@@ -4,18 +4,21 @@ import math
 
 import numpy as np
 
-from steelyard.arrays import Float64
+from steelyard.arrays import Float64, Indices
 from steelyard.errors import InputError
 from steelyard.federation.channel import Channel
 from steelyard.federation.topology import Pool, Topology
 from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.allocation import least_noise
+from steelyard.privacy.pacing import even_allowances, remaining
 
 # Silos refuse a round outside these ranges.
 LEAST_RADIUS = 1e-9
 GREATEST_RADIUS = 1e9
 GREATEST_NOISE = 0.99e7
 """Over the roster's largest sensitivity."""
+
+_RESERVE = 0.01
+"""The share of mu^2 that is never spent early, as a silo with next to nothing left sits out."""
 
 
 class ChannelLimits:
@@ -39,7 +42,7 @@ class ChannelLimits:
         if rho := self.settings.contraction:
             lasts = math.floor(math.log(self.least_radius / self.first_radius, rho)) + 1
             self.rounds = min(self.rounds, lasts)
-        whole = max(least_noise(pool, pool.everyone, pool.budgets) for pool in topology.pools)
+        whole = max(float(np.max(pool.sensitivities / pool.budgets)) for pool in topology.pools)
         self.budget_noise = whole * math.sqrt(self.rounds)
         """What the budget alone asks of the neediest pool in a round, at radius 1."""
 
@@ -47,6 +50,27 @@ class ChannelLimits:
         rho = self.settings.contraction
         greatest = self.first_radius * rho**rounds_done if rho else GREATEST_RADIUS
         return max(min(radius, greatest), self.least_radius)
+
+    def allowances(self, pool: Pool, roster: Indices, spent: Float64, rounds_done: int) -> Float64:
+        """The mu that each member may spend in this round.
+
+        Contraction with a floor makes late rounds cheap. What they cannot use goes to early ones.
+        """
+        left = self.rounds - rounds_done
+        even = even_allowances(pool, spent, left)[roster]
+        rho, floor = self.settings.contraction, self.settings.whole_floor
+        if not (rho and floor):
+            return even
+        # Costs here are in mu^2 for a sensitivity of 1.
+        sensitivities = pool.sensitivities[roster]
+        usable = (remaining(pool, spent) - _RESERVE * pool.budgets**2)[roster]
+        funds = np.min(usable / sensitivities**2)
+        ceilings = (self.first_radius * rho ** np.arange(rounds_done, self.rounds) / floor) ** 2
+        later = np.append(np.cumsum(ceilings[:0:-1])[::-1], 0)
+        # The highest level at which the sum over rounds of min(level, ceiling) is within the funds.
+        level = np.max((funds - later) / np.arange(1, left + 1))
+        allowances: Float64 = np.maximum(even, sensitivities * math.sqrt(max(0, level)))
+        return allowances
 
     def mu_bounds(self, pool: Pool) -> Float64:
         """The most that one run can cost each silo of the pool, if the cloud is honest.
@@ -62,7 +86,8 @@ class ChannelLimits:
             return pool.budgets
         first = pool.sensitivities * self.first_radius / settings.whole_floor
         # The margin covers rounding in the sum of charges.
-        return np.minimum(pool.budgets, first * growth * (1 + 1e-9))
+        bounds: Float64 = np.minimum(pool.budgets, first * growth * (1 + 1e-9))
+        return bounds
 
 
 def epsilon_bound(topology: Topology) -> float:

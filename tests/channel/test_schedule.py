@@ -122,11 +122,22 @@ def test_a_contracting_run_of_1000_rounds_stays_under_its_bound_in_real_ledgers(
 
 def test_the_bound_is_reached_when_the_radius_stays_at_its_cap():
     settings = {"contraction": 0.9, "floor": 40, "radius": "fixed"}
-    rig = channel_rig({"a": 10}, {"rounds": 1000}, epsilon=8, channel=settings)
+    rig = channel_rig({"a": 10}, {"rounds": 1000}, channel=settings)
     used = radii(rig, scattered(10, 4, 0, 5))
     assert used == pytest.approx(0.9 ** np.arange(len(used)))
     spent = epsilon_for(rig.worst**0.5, 1e-5)
     assert 0.999 * rig.steering.epsilon_bound < spent <= rig.steering.epsilon_bound
+
+
+def test_where_the_budget_is_tighter_than_the_bound_early_rounds_use_it(tmp_path):
+    settings = {"contraction": 0.8, "floor": 3, "radius": "fixed"}
+    federation = federation_of({"a": 3}, {"rounds": 1000}, schedule="channel", channel=settings)
+    updates = dict(zip(federation.silos, scattered(3, 4, 0, 50), strict=True))
+    run = InMemory(federation, updates, tmp_path).run()
+    assert run.steering.finished
+    assert all(run.steering.releases), "silos refused a round"
+    for ledger in run.ledgers.values():
+        assert 0.98 < ledger.spent / ledger.budget**2 <= 1
 
 
 def test_contraction_without_a_floor_spends_the_budget_before_the_radius_runs_out():

@@ -25,7 +25,8 @@ _MOST_COPIES = 2**17
 
 SUM, UPLOAD, ABANDONED = "the pool's sum", "its own upload", "an abandoned attempt"
 UNMASKED, LITERAL = "unmasked updates", "variance that follows private disagreement"
-_CONTROLS: dict[str, Test] = {UNMASKED: ByMean, LITERAL: ByNorm}
+_TESTS: tuple[Test, ...] = ByMean, ByNorm
+_CONTROLS: dict[str, tuple[Test, ...]] = {UNMASKED: (ByMean,), LITERAL: (ByNorm,)}
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,6 @@ class _Siege:
     def _observe(self, view: str, seen: Mapping[World, Float32], noise: float) -> None:
         weight = self._pool.weights[self._cloud.position]
         payloads = {world: weight * cloud.target.clipped for world, cloud in self._clouds.items()}
-        for test in [_CONTROLS[view]] if view in _CONTROLS else [ByMean, ByNorm]:
+        for test in _CONTROLS.get(view, _TESTS):
             attack = self.attacks.setdefault((view, test), Attack(test))
             attack.observe(seen, Hypotheses(payloads, noise))

@@ -18,8 +18,9 @@ Named = dict[str, Tensor]
 
 log = logging.getLogger(__name__)
 
-_BATCH_VALUES = 2**22
-_MOST_ROWS = 2048
+# A batch stays near the processor's cache, unless so few rows would not repay a call's overhead.
+_CACHED_VALUES, _MOST_ROWS = 2**21, 1024
+_MOST_VALUES, _ENOUGH_ROWS = 2**25, 96
 
 
 class Vectorised:
@@ -32,7 +33,8 @@ class Vectorised:
         factored = {id(p) for layer in self._layers.values() for p in layer.parameters()}
         self._dense = {name: p for name, p in trainable(module).items() if id(p) not in factored}
         values = activations(module, row) + sum(p.numel() for p in self._dense.values())
-        self.batch = max(1, min(_MOST_ROWS, _BATCH_VALUES // values))
+        cached = min(_MOST_ROWS, _CACHED_VALUES // values)
+        self.batch = max(1, cached, min(_ENOUGH_ROWS, _MOST_VALUES // values))
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
         dense = {name: parameter.detach() for name, parameter in self._dense.items()}

@@ -104,7 +104,8 @@ def activations(module: nn.Module, row: Tensor) -> int:
     def count(_name: str, _layer: nn.Module, _inputs: object, output: object) -> None:
         sizes.append(output.numel() if isinstance(output, Tensor) else 0)
 
-    with watching(dict(module.named_modules()), count):
+    leaves = {name: layer for name, layer in module.named_modules() if not [*layer.children()]}
+    with watching(leaves, count):
         run(module, row[None])
     return sum(sizes)
 

@@ -37,7 +37,7 @@ class Sieve:
         elif pieces := self._attempt(inputs[order], targets[order]):
             yield pieces, failed
         else:  # some row raises only now and then
-            for row in zip(inputs.split(1), targets.split(1), strict=True):
+            for row in zip(inputs.chunk(count), targets.chunk(count), strict=True):
                 yield from self._sift(*row)
 
     def _culprits(self, inputs: Tensor, targets: Tensor) -> Tensor:
