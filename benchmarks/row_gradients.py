@@ -1,0 +1,138 @@
+"""CPU time of one clipped sum of per-row gradients, against Opacus in the same run.
+
+Opacus is no dependency: `pip install opacus` first. The LoRA case needs `transformers` and `peft`.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+from opacus import GradSampleModule
+from opacus.grad_sample import GradSampleModuleFastGradientClipping
+from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
+from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
+from torch import Tensor, nn
+
+from steelyard.federation import Federation
+from steelyard.learning.record import RecordLearner
+from steelyard.learning.task import Rows, Task
+from steelyard.privacy.clipping import Terms
+
+# Opacus is timed at each of these batch sizes, and its best one counts.
+BATCHES = 32, 128, 512
+Sum = Callable[[], np.ndarray]
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
+
+
+def convolutional() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 8, 2, 3), nn.Tanh(), nn.Conv2d(16, 32, 4, 2), nn.Tanh(), nn.Flatten()),
+        *(nn.Linear(32 * 36, 32), nn.Tanh(), nn.Linear(32, 10)),
+    )
+
+
+class Lora(nn.Module):
+    def __init__(self) -> None:
+        import peft
+        import transformers
+
+        super().__init__()
+        sizes = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 2}
+        dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+        config = transformers.BertConfig(vocab_size=1000, num_attention_heads=2, **sizes, **dropout)
+        bert = transformers.BertForSequenceClassification(config)
+        self.bert = peft.get_peft_model(bert, peft.LoraConfig(r=4, init_lora_weights=False))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.bert(input_ids=ids, attention_mask=(ids != 0)[:, None, None]).logits
+
+
+def ours(module: nn.Module, rows: Rows) -> Sum:
+    privacy = {"epsilon": 1, "unit": "record", "disagreement_share": 0}
+    federation = Federation.model_validate({"regions": {"a": 1}, "privacy": privacy})
+    learner = RecordLearner(federation, Task(lambda: module), module)
+    return lambda: -len(rows) * learner.payload(rows, len(rows), Terms(1))
+
+
+def with_hooks(module: nn.Module, rows: Rows, batch: int) -> Sum:
+    wrapped = GradSampleModule(module, loss_reduction="sum")
+    optimizer = _optimizer(DPOptimizer, module)
+    loss = nn.CrossEntropyLoss(reduction="sum")
+    return lambda: _summed(wrapped, optimizer, loss, optimizer.clip_and_accumulate, rows, batch)
+
+
+def with_ghost_norms(module: nn.Module, rows: Rows, batch: int) -> Sum:
+    wrapped = GradSampleModuleFastGradientClipping(module, loss_reduction="sum", max_grad_norm=1)
+    optimizer = _optimizer(DPOptimizerFastGradientClipping, module)
+    plain = nn.CrossEntropyLoss(reduction="sum")
+    loss = DPLossFastGradientClipping(wrapped, optimizer, plain, loss_reduction="sum")
+    return lambda: _summed(wrapped, optimizer, loss, optimizer.accumulate, rows, batch)
+
+
+def _optimizer(kind: type[DPOptimizer], module: nn.Module) -> DPOptimizer:
+    plain = torch.optim.SGD([p for p in module.parameters() if p.requires_grad], 0)
+    settings = {"noise_multiplier": 0, "max_grad_norm": 1, "expected_batch_size": 1}
+    return kind(plain, loss_reduction="sum", **settings)
+
+
+def _summed(
+    module: nn.Module,
+    optimizer: DPOptimizer,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    accumulate: Callable[[], None],
+    rows: Rows,
+    batch: int,
+) -> np.ndarray:
+    total = torch.zeros(())
+    for inputs, targets in zip(rows.inputs.split(batch), rows.targets.split(batch), strict=True):
+        optimizer.zero_grad()
+        loss(module(inputs), targets).backward()
+        accumulate()
+        total = total + torch.cat([p.summed_grad.flatten() for p in optimizer.params])
+    return total.numpy()
+
+
+def timed(work: Sum) -> tuple[float, np.ndarray]:
+    """The second of two runs."""
+    work()
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def compare(name: str, build: Callable[[], nn.Module], rows: Rows) -> None:
+    def fresh() -> nn.Module:
+        torch.manual_seed(0)
+        return build()
+
+    seconds, result = timed(ours(fresh(), rows))
+    cells = []
+    for way in with_hooks, with_ghost_norms:
+        runs = [timed(way(fresh(), rows, batch)) for batch in BATCHES if batch <= len(rows)]
+        theirs, expected = min(runs, key=lambda run: run[0])
+        if np.linalg.norm(result - expected) > 1e-3 * np.linalg.norm(expected):
+            raise SystemExit(f"{name}: the sums differ from those of Opacus, {way.__name__}")
+        cells.append(f"{theirs:.3f} ({theirs / seconds:.1f}x)")
+    print(f"| {name} | {len(rows):,} | {seconds:.3f} | {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "Full backward hook")
+    print("| model | rows | Steelyard | Opacus, hooks | Opacus, ghost clipping |")
+    print("| --- | --- | --- | --- | --- |")
+    labels = torch.randint(2, (6000,))
+    compare("784-64-10", mlp, Rows(torch.randn(6000, 784), labels))
+    compare("convolutional", convolutional, Rows(torch.randn(2048, 1, 28, 28), labels[:2048]))
+    if find_spec("peft"):
+        compare("LoRA, 2-layer BERT", Lora, Rows(torch.randint(1000, (512, 32)), labels[:512]))
+
+
+if __name__ == "__main__":
+    main()
