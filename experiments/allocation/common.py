@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.channel.common import data_options, federation
+from experiments.common import data_options, federation
 from steelyard.federation import Federation
 from steelyard.learning.simulator import Run, Simulation, Simulator
 

@@ -16,7 +16,7 @@ from experiments.allocation.common import (
     points,
     shaped,
 )
-from experiments.channel.common import print_table
+from experiments.common import print_table
 from steelyard.federation import Federation
 from steelyard.learning.simulator import NoiselessRun, Simulation
 

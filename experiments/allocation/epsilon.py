@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.allocation.common import SEVERE, TWO_CLASS, parse_options, points, shaped
-from experiments.channel.common import print_table
+from experiments.common import print_table
 from steelyard.learning.simulator import Simulation, compare
 
 EPSILONS = 0.1, 0.2, 0.4, 1, 2, 4, 8

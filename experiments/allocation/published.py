@@ -17,7 +17,7 @@ from experiments.allocation.common import (
     points,
     shaped,
 )
-from experiments.channel.common import print_table
+from experiments.common import print_table
 from steelyard.arrays import Indices
 from steelyard.federation import Federation
 from steelyard.federation.topology import Pool, Topology
