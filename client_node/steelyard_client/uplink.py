@@ -4,13 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
-from steelyard.arrays import Float32
-from steelyard.wire.orders import train_bytes
-from steelyard.wire.streaming import Outbox, ProtocolError, Slot, chunk_frames
+from steelyard.wire.incoming import IncomingModel
+from steelyard.wire.streaming import Outbox, ProtocolError, Slot, chunk_frames, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import (
-    Chunk,
     Hello,
     Order,
     Ready,
@@ -56,17 +52,17 @@ class Uplink:
         self.outbox = Outbox()
         self.outbox.close()
         self._jobs: dict[Slot, Job] = {}
-        self._train = Train()
-        self._vectors: Float32 = np.empty(0, np.float32)
-        self._received = 0
+        self._model = IncomingModel(Train(), 0)
+        region = silo.topology.region_of[silo.name]
+        self._chunk_bytes = region_chunk_bytes(silo.topology.federation.size_of(region))
 
     def connect(self, outbox: Outbox) -> None:
         self.outbox = outbox
         self._jobs.clear()
         hello = Hello(
             fingerprint=self.silo.topology.federation.fingerprint,
-            held_digest=self._train.digest,
-            held_bytes=self._received,
+            held_digest=self._model.train.digest,
+            held_bytes=self._model.received,
             key=self.silo.key.public,
             signature=self.silo.key.signature,
         )
@@ -77,7 +73,8 @@ class Uplink:
             case "train":
                 self._begin(order.train)
             case "chunk":
-                self._store(order.chunk)
+                if self._model.store(order.chunk):
+                    self._queue_training()
             case "upload":
                 self._queue(Slot.UPLOAD, order.upload.context, partial(self._upload, order.upload))
             case "open":
@@ -93,41 +90,28 @@ class Uplink:
 
     def _begin(self, train: Train) -> None:
         self.finished = False
-        if train != self._train:
+        if train != self._model.train:
             self._jobs.clear()
             self.outbox.drop_from(Slot.TRAIN)
-            size = train_bytes(train) // 4 if self.silo.expects(train) else 0
-            self._train, self._vectors, self._received = train, np.empty(size, np.float32), 0
-        self._train_if_complete()
+            self._model = IncomingModel(train, train.parameters if self.silo.expects(train) else 0)
+        if self._model.complete:
+            self._queue_training()
 
-    def _store(self, chunk: Chunk) -> None:
-        wanted = self._received < self._vectors.nbytes
-        if not wanted or (chunk.subject, chunk.offset) != (self._train.digest, self._received):
-            return
-        data = np.frombuffer(chunk.data, np.uint8)
-        end = self._received + len(data)
-        if end > self._vectors.nbytes:
-            raise ProtocolError("it sent more than the model holds")
-        self._vectors.view(np.uint8)[self._received : end] = data
-        self._received = end
-        self._train_if_complete()
-
-    def _train_if_complete(self) -> None:
-        if self._received == self._vectors.nbytes:
-            action = partial(self._run_training, self._train, self._vectors)
-            self._queue(Slot.TRAIN, self._train.digest, action)
+    def _queue_training(self) -> None:
+        self._queue(Slot.TRAIN, self._model.train.digest, partial(self._train, self._model))
 
     def _queue(self, slot: Slot, subject: bytes, action: Callable[[], Frames]) -> None:
         self._jobs[slot] = Job(slot, subject, action, self.outbox)
         self._wake()
 
-    def _run_training(self, order: Train, vectors: Float32) -> Frames:
-        self.silo.train(order, vectors)
-        ready = Ready(digest=order.digest, spent=self.silo.ledger.spent)
+    def _train(self, model: IncomingModel) -> Frames:
+        self.silo.train(model.train, model.vectors)
+        ready = Ready(digest=model.train.digest, spent=self.silo.ledger.spent)
         return [Report(ready=ready).SerializeToString()]
 
     def _upload(self, order: Upload) -> Frames:
-        return chunk_frames(Report, order.context, [self.silo.upload(order)], order.offset)
+        words = self.silo.upload(order)
+        return chunk_frames(Report, order.context, [words], order.offset, self._chunk_bytes)
 
     def _open(self, context: bytes) -> Frames:
         seed = Seed(context=context, seed=self.silo.open(context))

@@ -94,6 +94,10 @@ class Federation(Section):
     task: TaskSettings | None = None
     network: Network = Network()
 
+    def size_of(self, region: str) -> int:
+        silos = self.regions[region]
+        return silos if isinstance(silos, int) else len(silos)
+
     def silo_names(self, region: str) -> list[str]:
         silos = self.regions[region]
         if isinstance(silos, int):
@@ -147,7 +151,7 @@ class Federation(Section):
 
     @model_validator(mode="after")
     def _silos_are_distinct(self) -> Self:
-        count = sum(n if isinstance(n, int) else len(n) for n in self.regions.values())
+        count = sum(map(self.size_of, self.regions))
         if count > MAX_SILOS:
             raise ValueError(f"regions: {count:,} silos is past the limit of {MAX_SILOS:,}")
         names = [name for region in self.regions for name in self.silo_names(region)]

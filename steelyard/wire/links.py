@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from steelyard.errors import NetworkError
 from steelyard.federation import Federation
 from steelyard.wire.certificates import Credentials, Member
-from steelyard.wire.streaming import CHUNK_BYTES, Outbox, ProtocolError
+from steelyard.wire.streaming import CHUNK_BYTES, Outbox, ProtocolError, window_bytes
 from steelyard.wire.v1.round_pb2 import DESCRIPTOR, Hello, Order, Report
 
 SERVICE = DESCRIPTOR.services_by_name["Link"].full_name
@@ -91,6 +91,9 @@ async def listening(
         *link_options(federation),
         ("grpc.so_reuseport", 0),  # a second server on the port must fail, not share it
         ("grpc.max_concurrent_streams", 4),  # a link needs one
+        # Left to itself, gRPC widens each link's window until many links fill the memory.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", window_bytes(len(admitted))),
         ("grpc.max_connection_idle_ms", 1000 * HELLO_SECONDS),
         ("grpc.server_handshake_timeout_ms", 1000 * HELLO_SECONDS),
     ]

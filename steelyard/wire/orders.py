@@ -1,8 +1,7 @@
 """Between the wire's messages and the values that they stand for."""
 
-import hashlib
-
 import numpy as np
+from blake3 import blake3
 
 from steelyard.arrays import Float32
 from steelyard.federation.topology import Pool, Topology
@@ -14,7 +13,7 @@ RUN_BYTES = 16
 
 
 def vector_hash(vector: Float32 | None) -> bytes:
-    return b"" if vector is None else hashlib.sha256(vector.data).digest()
+    return b"" if vector is None else blake3(vector.data.cast("B")).digest()
 
 
 def train_digest(train: Train, model_hash: bytes, reference_hash: bytes) -> bytes:
@@ -28,11 +27,6 @@ def train_digest(train: Train, model_hash: bytes, reference_hash: bytes) -> byte
         model_hash,
         reference_hash,
     )
-
-
-def train_bytes(train: Train) -> int:
-    """The size of the vectors that follow a Train."""
-    return 4 * train.parameters * (1 + train.has_reference)
 
 
 def upload_order(attempt: Attempt) -> Upload:

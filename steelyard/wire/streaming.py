@@ -10,6 +10,8 @@ from steelyard.arrays import Words
 from steelyard.wire.v1.round_pb2 import Chunk, Order, Report
 
 CHUNK_BYTES = 1 << 20
+_LEAST_WINDOW_BYTES = 1 << 15
+_IN_FLIGHT_BYTES = 1 << 23
 MAX_PARAMETERS = 1 << 30
 _LENGTH_BYTES = 6  # at most, for the data field's tag and length, and the longer envelope
 
@@ -70,28 +72,34 @@ def chunk_frames(
     subject: bytes,
     vectors: Iterable[NDArray[np.generic]],
     offset: int = 0,
+    chunk_bytes: int | None = None,
 ) -> Iterator[bytes]:
     """The bytes of `vectors`, end to end, from `offset` on."""
-    before = 0
+    before, size = 0, chunk_bytes or CHUNK_BYTES
     for vector in vectors:
         content = vector.view(np.uint8)
-        for start in range(max(0, offset - before), len(content), CHUNK_BYTES):
+        for start in range(max(0, offset - before), len(content), size):
             message = envelope()
             message.chunk.subject, message.chunk.offset = subject, before + start
-            message.chunk.data = content[start : start + CHUNK_BYTES].tobytes()
+            message.chunk.data = content[start : start + size].tobytes()
             yield message.SerializeToString()
         before += len(content)
 
 
-def chunk_size(left: int) -> int:
-    """The size of the next chunk of a vector that has `left` bytes to go."""
-    return min(CHUNK_BYTES, left)
+def window_bytes(links: int) -> int:
+    """How much each of a server's links may have in flight."""
+    return max(_LEAST_WINDOW_BYTES, _IN_FLIGHT_BYTES >> (links - 1).bit_length())
 
 
-def framed_size(subject: bytes, size: int) -> int:
+def region_chunk_bytes(silos: int) -> int:
+    """The chunk size between an aggregator and its silos, each of whose links buffers a few."""
+    return min(CHUNK_BYTES, window_bytes(silos))
+
+
+def framed_size(subject: bytes, size: int, chunk_bytes: int = CHUNK_BYTES) -> int:
     """What `chunk_frames` makes of a vector of `size` bytes, rounded up by a few a chunk."""
     header = Report(chunk=Chunk(subject=subject, offset=size)).ByteSize() + _LENGTH_BYTES
-    return size + header * -(-size // CHUNK_BYTES)
+    return size + header * -(-size // chunk_bytes)
 
 
 class RunningSum:

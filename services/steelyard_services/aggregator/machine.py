@@ -1,12 +1,13 @@
 """The aggregator as a state machine: fan out, fan in, add."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 
 from steelyard.federation import Federation
 from steelyard.masking.encoding import CHECK_WORDS, word_type
 from steelyard.masking.masks import SEED_BYTES, apply_masks
-from steelyard.wire.orders import train_bytes
+from steelyard.wire.incoming import IncomingModel
 from steelyard.wire.streaming import (
     MAX_PARAMETERS,
     Outbox,
@@ -14,9 +15,10 @@ from steelyard.wire.streaming import (
     RunningSum,
     Slot,
     chunk_frames,
-    chunk_size,
+    region_chunk_bytes,
 )
 from steelyard.wire.v1.round_pb2 import (
+    Chunk,
     Collect,
     Finish,
     Hello,
@@ -40,23 +42,6 @@ class _Link:
     spent: float = 0.0
     ready: bool = False
     refusal: Refusal | None = None
-
-
-@dataclass(eq=False)
-class _Model:
-    """A Train and its chunks, kept serialised since every silo is sent the same bytes."""
-
-    train: Train
-    received: int = 0
-    frames: dict[int, bytes] = field(default_factory=dict)
-
-    @property
-    def complete(self) -> bool:
-        return self.train.parameters > 0 and self.received == train_bytes(self.train)
-
-    def frames_from(self, offset: int) -> Iterator[bytes]:
-        yield Order(train=self.train).SerializeToString()
-        yield from (frame for start, frame in self.frames.items() if start >= offset)
 
 
 class _Collection:
@@ -86,7 +71,8 @@ class Aggregator:
         self.uplink.close()
         self.finished = False
         self.received_bytes = 0
-        self._model = _Model(Train())
+        self._chunk_bytes = region_chunk_bytes(len(self.silos))
+        self._model = IncomingModel(Train(), 0)
         self._collection: _Collection | None = None
         self._changed: set[str] = set()
         self._greeted: set[str] = set()
@@ -95,6 +81,10 @@ class Aggregator:
     @property
     def round(self) -> int:
         return self._model.train.round
+
+    @property
+    def _has_model(self) -> bool:
+        return self._model.received > 0 and self._model.complete
 
     def tick(self) -> None:
         """Tell the cloud what has changed. Between ticks, that waits for the step's last answer."""
@@ -121,7 +111,7 @@ class Aggregator:
             case "train":
                 self._begin_round(order.train)
             case "chunk":
-                self._store(order)
+                self._store(order.chunk)
             case "collect":
                 self._collect(order.collect)
             case "open":
@@ -139,25 +129,14 @@ class Aggregator:
         self.finished = False
         if train == self._model.train:
             return
-        self._model, self._collection = _Model(train), None
+        self._model, self._collection = IncomingModel(train, train.parameters), None
         self.uplink.drop_from(Slot.TRAIN)
         for link in self.links.values():
             link.ready, link.refusal = False, None
             link.outbox.drop_from(Slot.TRAIN)
 
-    def _store(self, order: Order) -> None:
-        chunk, model = order.chunk, self._model
-        if (chunk.subject, chunk.offset) != (model.train.digest, model.received):
-            return
-        size, model_bytes = len(chunk.data), 4 * model.train.parameters
-        end = model_bytes if model.received < model_bytes else train_bytes(model.train)
-        # Chunks are kept, so tiny or padded ones would cost more memory than the model does.
-        if not 0 < size == chunk_size(end - model.received):
-            raise ProtocolError("a chunk does not fit the model")
-        order.DiscardUnknownFields()
-        model.frames[model.received] = order.SerializeToString()
-        model.received += size
-        if model.complete:
+    def _store(self, chunk: Chunk) -> None:
+        if self._model.store(chunk):
             self._awaited = set(self.links)
             for name in self.links:
                 self._send_model(name)
@@ -229,7 +208,7 @@ class Aggregator:
         self._greeted.add(peer)
         if self.finished:
             outbox.send(Slot.FINISH, Order(finish=Finish()))
-        elif self._model.complete:
+        elif self._has_model:
             self._send_model(peer)
             self._send_step(peer)
 
@@ -276,11 +255,13 @@ class Aggregator:
         link, model = self.links[name], self._model
         held = link.hello.held_bytes if link.hello.held_digest == model.train.digest else 0
         link.hello.ClearField("held_digest")  # it was true when the link came up, and only then
-        link.outbox.put(Slot.TRAIN, model.frames_from(held))
+        header = Order(train=model.train).SerializeToString()
+        chunks = chunk_frames(Order, model.train.digest, [model.vectors], held, self._chunk_bytes)
+        link.outbox.put(Slot.TRAIN, chain([header], chunks))
 
     def _ask(self, names: set[str]) -> None:
         self._awaited = names & self.links.keys()
-        if self._model.complete:
+        if self._has_model:
             for name in self._awaited:
                 self._send_step(name)
 

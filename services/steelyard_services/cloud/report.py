@@ -94,7 +94,7 @@ def render_report(directory: Directory, history: History, run: bytes, status: st
             {
                 "name": pool.name,
                 "silos": len(pool.silos),
-                "regions": {region: len(federation.silo_names(region)) for region in pool.regions},
+                "regions": {region: federation.size_of(region) for region in pool.regions},
                 "epsilon": epsilon_spent(directory, pool),
                 "epsilon_budget": epsilon_budget(directory, pool),
             }
