@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint proto schema deploy-files
+.PHONY: demo test lint schedules soak proto schema deploy-files
 
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
@@ -16,6 +16,12 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+schedules: $(DEV_INSTALLED)
+	$(BIN)/python -m tests.faults.simulation
+
+soak: $(DEV_INSTALLED)
+	$(BIN)/python -m tests.faults.soak
 
 proto: $(DEV_INSTALLED)
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=. \

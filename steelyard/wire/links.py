@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn, Protocol
@@ -20,6 +21,8 @@ from steelyard.wire.v1.round_pb2 import DESCRIPTOR, Hello, Order, Report
 SERVICE = DESCRIPTOR.services_by_name["Link"].full_name
 METHOD = "Attach"
 HELLO_SECONDS = 30
+MOST_CALLS = 8
+"""Of one member. It needs one, but a dead one lingers until keepalive finds it."""
 _KEEPALIVE_MS = 10_000
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0
@@ -68,16 +71,19 @@ async def listening(
 ) -> AsyncIterator[None]:
     """Serve `hub` to the holders of these peers' certificates, and to nobody else."""
     admitted = {peer.certificate_name.encode(): peer.name for peer in peers}
-    calls: dict[str, asyncio.Task[Any] | None] = {}
+    calls: defaultdict[str, set[asyncio.Task[Any]]] = defaultdict(set)
 
     async def attach(_: object, call: grpc.aio.ServicerContext[bytes, bytes]) -> None:
         names = [admitted[name] for name in call.peer_identities() or () if name in admitted]
         if len(names) != 1:
             denial = "this certificate is not that of a member who may attach here"
             await call.abort(grpc.StatusCode.PERMISSION_DENIED, denial)
-        if earlier := calls.get(names[0]):
-            earlier.cancel()  # a member has one link, so it cannot hold memory with many
-        calls[names[0]] = asyncio.current_task()
+        held = calls[names[0]]
+        if len(held) >= MOST_CALLS:
+            await call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "this member holds too many calls")
+        if task := asyncio.current_task():  # it lasts until the peer has read the call's end
+            held.add(task)
+            task.add_done_callback(held.discard)
         try:
             await _serve_link(call, names[0], federation, hub)
         except (ProtocolError, DecodeError) as error:
