@@ -25,7 +25,7 @@ SETTINGS = {
     "defaults": (0.99, {}),
     "`weights: precision`": (0.99, {"weights": "precision"}),
     "`pools: federation`": (0.99, POOLED),
-    **{f"`pools: federation`, epsilon {e}": (e, POOLED) for e in (0.4, 0.3, 0.25, 0.2, 0.15)},
+    **{f"`pools: federation`, epsilon {e}": (e, POOLED) for e in (0.4, 0.25, 0.2, 0.15)},
 }
 TASKS = TWO_CLASS | {"CIFAR-10, 10 classes": CIFAR, "AG News, 4 classes": NEWS}
 SHAPES = {
@@ -76,11 +76,11 @@ def strong_noise(data: Path, seeds: int) -> Iterator[list[str]]:
 
 def main() -> None:
     args = parse_options(__doc__, seeds=100)
-    data, fifth = args.data, max(2, args.seeds // 5)
+    data, tenth = args.data, max(2, args.seeds // 10)
     print_table(["setting", *TWO_CLASS], headline(data, args.seeds))
-    print_table(["task", "rounds", "defaults", "noiseless FedAvg"], weak_noise(data, fifth // 2))
+    print_table(["task", "rounds", "defaults", "noiseless FedAvg"], weak_noise(data, tenth))
     header = ["task", "regions", "rounds", "defaults", "best fixed rate"]
-    print_table(header, strong_noise(data, fifth))
+    print_table(header, strong_noise(data, tenth))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def draw(axes: Axes, curves: dict[str, list[Simulation]], ceiling: Simulation) -
 
 
 def main() -> None:
-    args = parse_options(__doc__, seeds=30)
+    args = parse_options(__doc__, seeds=20)
     figure = Figure(figsize=(10, 4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, (name, task) in zip(panels, TWO_CLASS.items(), strict=True):

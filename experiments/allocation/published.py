@@ -122,7 +122,7 @@ def _spread(values: list[float]) -> str:
 
 
 def main() -> None:
-    args = parse_options(__doc__, seeds=100)
+    args = parse_options(__doc__, seeds=50)
     columns = ["data", "saving", "uniform", "per region", "gain"]
     print_table(
         ["regions", *columns, "misallocated", "published"], allocations(args.data, args.seeds)

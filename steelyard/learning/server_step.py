@@ -13,6 +13,7 @@ _MOST_GROWTH = 8
 _MOST_SHRINKAGE = 1e-4
 _HEADWAY = 0.25
 """The cosine between successive updates above which the model is still on its way."""
+_NUMBERS = "rate", "_steps", "_last_cosine", "_noise_variance", "_averaged"
 _VECTORS = {"last_update", "velocity", "average"}
 
 
@@ -33,6 +34,7 @@ class ServerStep:
         self.rate = self._fixed.rate if self._fixed else self._defaults.first_rate
         """The rate of the latest step."""
         self._steps = 0.0
+        self._last_cosine = 0.0
         self._noise_variance = 0.0
         self._averaged = 1.0
         self._vectors: dict[str, Float32] = {}
@@ -58,7 +60,10 @@ class ServerStep:
         limit = defaults.rate_limit(sigma, self._steps)
         self._steps += 1
         least, most = defaults.first_rate * _MOST_SHRINKAGE, defaults.first_rate * _MOST_GROWTH
-        self.rate = min(max(self.rate * 2**cosine, least), most, limit)
+        # Growing again straight after a turn would keep the model swinging for ever.
+        growth = min(cosine, 1 + self._last_cosine)
+        self._last_cosine = cosine
+        self.rate = min(max(self.rate * 2**growth, least), most, limit)
         self._noise_variance += (self.rate * sigma) ** 2
         before = self._vectors.pop("average", self.model)
         # Momentum takes up the room that is left between the rate and its limit.
@@ -71,12 +76,13 @@ class ServerStep:
             self._vectors["average"] = before + (self.model - before) / self._averaged
 
     def state(self) -> dict[str, Floats]:
-        numbers = np.array([self.rate, self._steps, self._noise_variance, self._averaged])
+        numbers = np.array([getattr(self, name) for name in _NUMBERS])
         return {"model": self.model, "server": numbers, **self._vectors}
 
     def restore(self, state: Mapping[str, Floats]) -> None:
         self.model = state["model"].astype(np.float32, copy=False)
-        self.rate, self._steps, self._noise_variance, self._averaged = state["server"].tolist()
+        for name, number in zip(_NUMBERS, state["server"].tolist(), strict=True):
+            setattr(self, name, number)
         kept = state.keys() & _VECTORS
         self._vectors = {key: state[key].astype(np.float32, copy=False) for key in kept}
 
