@@ -267,7 +267,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         connection.executescript(
             "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
         )
-    except sqlite3.Error as error:
+    except (sqlite3.Error, ValueError) as error:  # SQLite's message may quote damaged bytes
         raise _unusable(path, error) from error
     return connection
 

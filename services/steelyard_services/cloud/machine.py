@@ -11,8 +11,8 @@ from steelyard.arrays import Float32
 from steelyard.errors import InputError
 from steelyard.learning.steering import Steering
 from steelyard.masking.context import Attempt
-from steelyard.wire.orders import RUN_BYTES, ordered_attempt, upload_order, vector_hash
-from steelyard.wire.streaming import MAX_PARAMETERS, Outbox, ProtocolError, Slot
+from steelyard.wire.orders import REASONS, RUN_BYTES, ordered_attempt, upload_order, vector_hash
+from steelyard.wire.streaming import CHUNK_BYTES, MAX_PARAMETERS, Outbox, ProtocolError, Slot
 from steelyard.wire.v1.round_pb2 import Finish, Hello, Order, Report, Train
 from steelyard_services.cloud.absences import some
 from steelyard_services.cloud.checkpoint import Checkpoint, Journal, Store
@@ -24,6 +24,8 @@ _FIRST_COMPLAINT_SECONDS = 20
 _COMPLAINT_SECONDS = 60
 _UNSAVED_SECONDS = 1  # a round that ends sooner is saved whole, at no extra cost
 _SETTLING_SECONDS = 10
+_SPARE_REPORTS = 1000
+_REPORTS_PER_SECOND = 50  # an aggregator sends a status at most at each of its ticks
 _FAREWELL_SECONDS = 5  # longer than an aggregator waits to dial again
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,7 @@ class Cloud:
         self._opened_at: dict[str, float] = {}
         self._saved_sums: set[str] = set()
         self._untold = set(self.topology.federation.regions)
+        self._reports: Counter[str] = Counter()
         self._left_out: dict[str, str | None] = {}
         if not self.finished:
             store.save_journal(self.journal)
@@ -92,6 +95,7 @@ class Cloud:
 
     def attach(self, peer: str, hello: Hello, outbox: Outbox) -> None:
         self.directory.attach(peer, hello, outbox, self._clock())
+        self._reports[peer] = 0
         if self.finished:
             self._bid_farewell(peer)
         elif pool_round := self._round_of(peer):
@@ -103,6 +107,7 @@ class Cloud:
             self.on_news()
 
     def receive(self, peer: str, report: Report) -> None:
+        self._count_report(peer)
         match report.WhichOneof("kind"):
             case "status":
                 self.directory.update(peer, report.status, self._clock())
@@ -145,6 +150,21 @@ class Cloud:
     def waiting_for(self) -> str:
         held_up = [r for r in self.pools.values() if r.step is not Step.DONE]
         return some([f"pool {r.pool.name} ({r.absences})" for r in held_up])
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the round cannot go on, and silos' refusals are the only reason."""
+        rounds = self.pools.values()
+        causes = {cause for pool_round in rounds for cause in pool_round.absences.by_cause}
+        return bool(rounds) and all(r.stalled for r in rounds) and causes <= set(REASONS.values())
+
+    def _count_report(self, region: str) -> None:
+        """No stream is endless: a round needs one sum from a region, and its statuses."""
+        self._reports[region] += 1
+        chunks = 2 * self.steering.server.model.nbytes // CHUNK_BYTES
+        statuses = _REPORTS_PER_SECOND * (self._clock() - self.round_started)
+        if self._reports[region] > _SPARE_REPORTS + chunks + statuses:
+            raise ProtocolError("it sends more than it was asked for")
 
     def _break_standstill(self, now: float) -> None:
         """Start a round over when no pool can go on, so that no exclusion blocks it for ever.
@@ -193,7 +213,7 @@ class Cloud:
             journal.round, journal.opening = number, {}
         self.round_started, self._next_complaint = now, now + _FIRST_COMPLAINT_SECONDS
         self._next_round = now + self.topology.federation.training.pace
-        self._opened_at, self._saved_sums = {}, set()
+        self._opened_at, self._saved_sums, self._reports = {}, set(), Counter()
         self.pools = {pool.name: PoolRound(pool, setting, now) for pool in self.topology.pools}
         for name, pool_round in self.pools.items():
             for region in pool_round.pool.regions:

@@ -15,7 +15,7 @@ from steelyard.masking.context import Attempt
 from steelyard.masking.encoding import CHECK_WORDS, SpoiledSumError
 from steelyard.privacy.release import Release
 from steelyard.wire.orders import train_digest, upload_order, vector_hash
-from steelyard.wire.streaming import RunningSum, Slot, chunk_frames, framed_size
+from steelyard.wire.streaming import RunningSum, Slot, chunk_frames, framed_size, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Train
 from steelyard_services.cloud.absences import Absences, some
 from steelyard_services.cloud.directory import Directory, Presence
@@ -97,7 +97,8 @@ class PoolRound:
         if self.attempt is None:
             return None
         size = self._words * self.attempt.encoding.word_bytes
-        return framed_size(self.attempt.context, size)
+        largest = max(map(self._steering.topology.federation.size_of, self.pool.regions))
+        return framed_size(self.attempt.context, size, region_chunk_bytes(largest))
 
     @property
     def sigma(self) -> float | None:
