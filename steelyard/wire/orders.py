@@ -59,7 +59,7 @@ def ordered_attempt(topology: Topology, pool: Pool, upload: Upload) -> Attempt:
 REASONS: dict[int, str] = {
     Reason.REASON_BUDGET: "its budget cannot pay",
     Reason.REASON_LEDGER: "its ledger cannot be written",
-    Reason.REASON_MODEL: "the model is not its task's, or is not finite and bounded",
+    Reason.REASON_MODEL: "the model is not its task's (see `steelyard check`), or is out of range",
     Reason.REASON_TERMS: "the round, radius or noise is out of range",
     Reason.REASON_ROSTER: "the roster or one of its keys is not valid",
     Reason.REASON_CONTEXT: "it does not know the context",

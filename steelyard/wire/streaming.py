@@ -96,7 +96,7 @@ def region_chunk_bytes(silos: int) -> int:
     return min(CHUNK_BYTES, window_bytes(silos))
 
 
-def framed_size(subject: bytes, size: int, chunk_bytes: int = CHUNK_BYTES) -> int:
+def framed_size(subject: bytes, size: int, chunk_bytes: int) -> int:
     """What `chunk_frames` makes of a vector of `size` bytes, rounded up by a few a chunk."""
     header = Report(chunk=Chunk(subject=subject, offset=size)).ByteSize() + _LENGTH_BYTES
     return size + header * -(-size // chunk_bytes)

@@ -33,6 +33,7 @@ from steelyard.wire.v1.round_pb2 import (
 )
 
 _MAX_HELLO_BYTES = 256
+_SPARE_REPORTS = 100
 
 
 @dataclass(eq=False)
@@ -42,6 +43,8 @@ class _Link:
     spent: float = 0.0
     ready: bool = False
     refusal: Refusal | None = None
+    reports: int = 0
+    """Since the last Train or Collect."""
 
 
 class _Collection:
@@ -132,7 +135,7 @@ class Aggregator:
         self._model, self._collection = IncomingModel(train, train.parameters), None
         self.uplink.drop_from(Slot.TRAIN)
         for link in self.links.values():
-            link.ready, link.refusal = False, None
+            link.ready, link.refusal, link.reports = False, None, 0
             link.outbox.drop_from(Slot.TRAIN)
 
     def _store(self, chunk: Chunk) -> None:
@@ -155,6 +158,7 @@ class Aggregator:
             raise ProtocolError("it asked for a sum that does not fit this round or region")
         self.uplink.drop_from(Slot.UPLOAD)
         for link in self.links.values():
+            link.reports = 0
             link.outbox.drop_from(Slot.UPLOAD)
         self._collection = _Collection(collect)
         self._ask(self._collection.sum.missing)
@@ -219,6 +223,10 @@ class Aggregator:
 
     def receive(self, peer: str, report: Report) -> None:
         link, collection = self.links[peer], self._collection
+        link.reports += 1
+        # Room for the upload that was asked for, and for one that was under way.
+        if link.reports > _SPARE_REPORTS + 8 * self._model.train.parameters // self._chunk_bytes:
+            raise ProtocolError("it sends more than it was asked for")
         match report.WhichOneof("kind"):
             case "ready" if report.ready.digest == self._model.train.digest:
                 link.ready, link.spent = True, report.ready.spent
