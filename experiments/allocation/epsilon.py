@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.allocation.common import SEVERE, TWO_CLASS, parse_options, points, shaped
-from experiments.common import print_table
+from experiments.common import print_table, save
 from steelyard.learning.simulator import Simulation, compare
 
 EPSILONS = 0.1, 0.2, 0.4, 1, 2, 4, 8
@@ -45,8 +45,7 @@ def main() -> None:
         axes.set_title(f"{name}, two classes")
     panels[0].set_ylabel("accuracy, %")
     panels[1].legend(loc="lower right")
-    args.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(args.out / "accuracy-by-epsilon.png", dpi=90)
+    save(figure, args.out, "accuracy-by-epsilon")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
+from steelyard.errors import InputError
 from steelyard.federation import Federation
 from steelyard.federation.topology import Pool, Topology
 from steelyard.privacy.forecast import PoolNoise, forecast, mean_variance
@@ -82,7 +83,10 @@ class Variants:
             kept = [p.regions for p in self.topology.pools if p.regions[1:] and p not in merged]
             setting = (*kept, tuple(region for pool in merged for region in pool.regions))
         federation = _with_privacy(self.topology.federation, pools=setting, allocation="optimal")
-        saving = 1 - mean_variance(forecast(Topology(federation))) / self._optimal
+        try:
+            saving = 1 - mean_variance(forecast(Topology(federation))) / self._optimal
+        except InputError:
+            saving = 0  # the merged pool would have the name of a region
         names = tuple(pool.name for pool in merged)
         return Merge(setting, names, sum(len(pool.silos) for pool in merged), saving)
 

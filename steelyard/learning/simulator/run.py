@@ -38,9 +38,8 @@ class Run:
     ) -> None:
         """`dropout` is the chance that a silo misses a round."""
         self.topology, self._dropout = topology, dropout
-        self.noise_rng, self._absence_rng, self._torch_rng, batch_rng = np.random.default_rng(
-            seed
-        ).spawn(4)
+        streams = np.random.default_rng(seed).spawn(4)
+        self.noise_rng, self._absence_rng, self._torch_rng, batch_rng = streams
         self._module = module = build_for_training(task)
         self.steering = Steering(topology, read_parameters(module))
         self.spent = {pool: np.zeros(len(pool.silos)) for pool in topology.pools}
@@ -48,6 +47,7 @@ class Run:
         self.releases: list[Release] = []
         """Those of the latest round."""
         self.uploads = 0
+        """How many payloads have been released so far."""
         federation = topology.federation
         fitted = {name: fit_rows(own, module) for name, own in rows.items()}
         self.silos = (

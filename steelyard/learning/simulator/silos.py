@@ -67,8 +67,8 @@ class UpdateSilos:
         batch_size = self._trainer.training.batch_size
         for pool, roster in rosters.items():
             for at in roster.tolist():
-                count, *shape = self._rows[pool.silos[at]].inputs.shape
-                alike[min(count, batch_size), *shape].append((pool, at))
+                count, *row_shape = self._rows[pool.silos[at]].inputs.shape
+                alike[min(count, batch_size), *row_shape].append((pool, at))
         for shape, members in alike.items():
             most = max(1, _GROUP_VALUES // (parameters + int(np.prod(shape))))
             for start in range(0, len(members), most):
