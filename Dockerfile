@@ -8,8 +8,8 @@ RUN python -m venv --without-pip /venv
 
 FROM builder AS aggregator-libraries
 RUN python -m pip --python /venv/bin/python install --no-cache-dir --constraint constraints.txt \
-    cryptography grpcio grpcio-health-checking numpy prometheus-client protobuf pydantic pyyaml \
-    randomgen
+    blake3 cryptography grpcio grpcio-health-checking numpy prometheus-client protobuf pydantic \
+    pyyaml
 
 FROM builder AS trainer-libraries
 # Set this to PyTorch's CPU index to leave out several GB of CUDA libraries.

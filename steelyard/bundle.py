@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
-from steelyard.errors import InputError, NetworkError
+from steelyard.errors import InputError, NetworkError, StorageError
 from steelyard.federation import Federation, parse_federation
 from steelyard.files import read_file
 from steelyard.masking.digest import digest
@@ -34,6 +34,8 @@ TLS_KEY = "tls.key"
 IDENTITY = "identity.key"
 PUBLIC_IDENTITY = "identity.pub"
 LEDGER = "ledger.sqlite"
+MOVING, MOVED = f"{LEDGER}.moving", f"{LEDGER}.moved"
+"""What is left of a ledger while, and after, it is sent to a cluster."""
 MODEL = "model.safetensors"
 REPORT = "report.json"
 
@@ -83,6 +85,14 @@ class Bundle:
         """Changes whenever the member must restart to see its folder's public files."""
         files = (read_file(self.folder / name) for name in (FEDERATION, AUTHORITY, CERTIFICATE))
         return digest("revision", *files).hex()[:16]
+
+    def check_ledger_stayed(self) -> None:
+        """Two ledgers for one silo would be two budgets."""
+        if left := next((n for n in (MOVING, MOVED) if (self.folder / n).exists()), None):
+            raise StorageError(
+                f"{self.ledger_path}: this silo's ledger was moved to a cluster. To use one here "
+                f"again, stop the silo there, put its newest ledger here, and delete {left}."
+            )
 
     def silo_name(self) -> str:
         """The silo under which the federation file lists this bundle's identity key."""

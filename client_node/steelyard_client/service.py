@@ -81,6 +81,7 @@ def open_silo(bundle: Bundle, topology: Topology, resources: ExitStack) -> Silo:
     name, federation = bundle.silo_name(), bundle.federation
     if bundle.member("silo").silo != name:
         raise NetworkError(f"{bundle.folder}: the certificate is not that of `{name}`.")
+    bundle.check_ledger_stayed()
     ledger = resources.enter_context(closing(Ledger.open(bundle.ledger_path)))
     ledger.limit_to(Consent.asked_by(topology, name))
     # Imported late, so that a wrong bundle is reported without waiting for torch.

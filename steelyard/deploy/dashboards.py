@@ -33,7 +33,7 @@ Panel = stat.Panel | timeseries.Panel
 def operator_dashboard() -> str:
     spent, budget = f"steelyard_epsilon_spent{_POOLS}", f"steelyard_epsilon_budget{_POOLS}"
     figures = [
-        _figure("Round", "Rounds finished.", 'max(steelyard_round{region=""})'),
+        _figure("Round", "Rounds finished.", "max(steelyard_round and steelyard_rounds)"),
         _figure("Epsilon", "Of the silo that has spent most.", f"max({spent})").decimals(3),
         _share("Accuracy", "On the public test rows; R² in regression.", "max(steelyard_accuracy)"),
         _share(

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     bundle = Bundle(args.bundle)
     path = args.bundle if args.bundle.is_file() else bundle.ledger_path
+    bundle.check_ledger_stayed()
     agreed = []
     if args.action == "create":
         create_ledger(path, _asked(bundle))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from steelyard.bundle import Bundle
-from steelyard.errors import BudgetError
+from steelyard.errors import BudgetError, InputError
 from steelyard.federation.topology import Topology
 from steelyard.files import locked, make_folder
 from steelyard.learning.steering import Steering
@@ -47,7 +47,7 @@ async def serve_cloud(
         ):
             log.info("listening on %s", address)
             try:
-                await _run_rounds(cloud, outputs, place, on_round)
+                await _run_rounds(cloud, outputs, options, place, on_round)
             except asyncio.CancelledError:
                 await _settle(cloud)
                 raise
@@ -63,7 +63,11 @@ async def serve_cloud(
 
 
 async def _run_rounds(
-    cloud: Cloud, outputs: Outputs, place: Place, on_round: Callable[[Entry], None]
+    cloud: Cloud,
+    outputs: Outputs,
+    options: Options,
+    place: Place,
+    on_round: Callable[[Entry], None],
 ) -> None:
     news = asyncio.Event()
     cloud.on_news = news.set
@@ -74,6 +78,8 @@ async def _run_rounds(
         news.clear()
         history, place.round = cloud.history, cloud.steering.rounds_done + 1
         cloud.tick()
+        if options.lifeline is not None and cloud.is_refused:  # under `up`, nobody can mend a silo
+            raise InputError(f"no round can go on, as silos refuse: {cloud.waiting_for}.")
         if cloud.history is not history:
             outputs.publish_round(cloud)
             with suppress(BrokenPipeError):  # a reader that left must not stop the run

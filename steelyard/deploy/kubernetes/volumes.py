@@ -10,18 +10,18 @@ import shutil
 import subprocess
 import tarfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from steelyard import bundle
-from steelyard.bundle import Bundle
+from steelyard.bundle import MOVED, MOVING, Bundle
 from steelyard.deploy.stack import BUNDLE, host_name
 from steelyard.errors import InputError, NetworkError, SteelyardError, StorageError
 from steelyard.federation.topology import Topology
-from steelyard.files import PRIVATE, locked, read_file, replacing, sync_folder, write_file
+from steelyard.files import PRIVATE, read_file, replacing, sync_folder, write_file
 from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import read_statement
+from steelyard.privacy.ledger import Ledger, read_statement
 from steelyard.wire.certificates import key_fingerprint
 
 KEYS = "/keys"
@@ -36,7 +36,6 @@ SECRET_FILES = (
 )
 LOADED = "loaded"
 """A file that marks the volume as complete."""
-MOVING, MOVED = f"{bundle.LEDGER}.moving", f"{bundle.LEDGER}.moved"
 
 _POLL_SECONDS = 1
 _START_SECONDS = 600
@@ -61,6 +60,8 @@ def prepare(keys: Path, volume: Path) -> None:
         if obstacle != said:
             log.warning("waiting: %s", said := obstacle)
         time.sleep(_POLL_SECONDS)
+    if said:  # the operator's command would be killed with this container
+        time.sleep(3 * _POLL_SECONDS)
 
 
 def _obstacle(found: Bundle) -> str | None:
@@ -88,13 +89,8 @@ def load(found: Bundle, namespace: str) -> None:
     command = [*kubectl, "exec", "-i", pod, "-c", _running_container(kubectl, pod), "--", *receiver]
     with ExitStack() as held:
         if found.ledger_path.exists():
-            held.enter_context(locked(found.ledger_path))
-            if (folder / MOVING).exists() or (folder / MOVED).exists():
-                raise StorageError(
-                    f"{found.ledger_path}: this silo's ledger was moved to a cluster before. "
-                    f"If this one is a backup of that, delete {MOVING} and {MOVED}."
-                )
-            read_statement(found.ledger_path)  # which rolls back what a crash left half done
+            found.check_ledger_stayed()
+            held.enter_context(closing(Ledger.open(found.ledger_path)))
             # From here on nothing can spend from this copy, even if the transfer is cut.
             found.ledger_path.rename(folder / MOVING)
             sync_folder(folder)
