@@ -1,0 +1,1 @@
+"""Real Steelyard processes on loopback, and the means to harm them from outside."""
