@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 from steelyard.lazy import exporting
 
 if TYPE_CHECKING:
-    from steelyard.api import Result, plan, run, simulate
+    from steelyard.api import Result, load_federation, plan, run, simulate
     from steelyard.errors import SteelyardError
-    from steelyard.federation import Federation, load_federation
+    from steelyard.federation import Federation
     from steelyard.learning.task import Rows
     from steelyard.learning.tasks.prediction import load_model
 else:
     __getattr__ = exporting(
         __name__,
         {
-            "api": ["Result", "plan", "run", "simulate"],
+            "api": ["Result", "load_federation", "plan", "run", "simulate"],
             "errors": ["SteelyardError"],
-            "federation": ["Federation", "load_federation"],
+            "federation": ["Federation"],
             "learning.task": ["Rows"],
             "learning.tasks.prediction": ["load_model"],
         },

@@ -6,8 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from steelyard.federation import Federation, load_federation
-from steelyard.federation.loading import validate_federation
+from steelyard.federation import Federation, loading
 
 if TYPE_CHECKING:
     from steelyard.learning.simulator import Simulation
@@ -38,6 +37,11 @@ class Result:
         from steelyard.learning.tasks.prediction import load_model
 
         return load_model(self.out / MODEL, self.federation, folder=self.folder)
+
+
+def load_federation(path: Location) -> Federation:
+    """Paths in the result still start from the file's folder: pass that on as `folder`."""
+    return loading.load_federation(Path(path))
 
 
 def plan(federation: Source, *, folder: Location | None = None) -> "Plan":
@@ -80,10 +84,10 @@ def run(
 def resolve(source: Source, folder: Location | None) -> tuple[Federation, Path]:
     """`folder` defaults to the file's own, or else to the working directory."""
     if isinstance(source, Mapping):
-        source = validate_federation(_plain(source), "federation")
+        source = loading.validate_federation(_plain(source), "federation")
     if isinstance(source, Federation):
         return source, Path(folder or ".").absolute()
-    return load_federation(Path(source)), Path(folder or Path(source).parent).absolute()
+    return load_federation(source), Path(folder or Path(source).parent).absolute()
 
 
 def _plain(value: Any) -> Any:

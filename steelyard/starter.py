@@ -15,6 +15,7 @@ from steelyard.errors import InputError
 from steelyard.federation.json_schema import SCHEMA
 from steelyard.federation.loading import validate_federation
 from steelyard.federation.task import TaskSettings
+from steelyard.files import make_folder
 from steelyard.learning.tasks import words
 from steelyard.learning.tasks.columns import guess_kind
 from steelyard.learning.tasks.csv_file import read_sheet
@@ -67,6 +68,7 @@ def draft_federation(
         task.setdefault("encoder", IMAGE_ENCODER)
     elif paths[0].suffix.lower() != ".npz":
         task.setdefault("label", _guess_label(paths[0], task))
+    make_folder(folder)  # paths lead through it
     shared = Shared(_validated(task), folder, names[0])
     own = [shared.reader.read(path) for path in paths] if len(paths) > 1 else []
     public, lacking, columns = next(iter(shared.public), None), [], []

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +80,8 @@ def command(capsys, *words, code=0):
     printed = capsys.readouterr()
     assert found == code, printed
     return printed
+
+
+def code_blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)

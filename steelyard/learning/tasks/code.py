@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from steelyard.errors import InputError, SteelyardError
 from steelyard.federation.fields import suggest
 
 _loaded: dict[bytes, ModuleType] = {}
+_files: set[str] = set()
 
 
 def find_function(key: str, reference: str, folder: Path) -> Callable[..., Any]:
@@ -28,7 +30,13 @@ def find_function(key: str, reference: str, folder: Path) -> Callable[..., Any]:
         names = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
         hint = suggest(name, names) if names else "Define it there."
         raise InputError(f"task.{key}: {where} has no function `{name}`. {hint}")
-    return function
+
+    @wraps(function, updated=())
+    def call(*arguments: Any) -> Any:
+        _give_name(module)
+        return function(*arguments)
+
+    return call
 
 
 def source_file(reference: str, folder: Path) -> Path | None:
@@ -62,10 +70,7 @@ def blaming(key: str, reference: str) -> Iterator[None]:
     except SteelyardError:
         raise
     except Exception as error:
-        theirs = {module.__file__ for module in _loaded.values()}
-        frames = traceback.extract_tb(error.__traceback__)
-        stem = Path(reference.rpartition(":")[0]).name
-        lines = [f for f in frames if f.filename in theirs or Path(f.filename).name == stem]
+        lines = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _files]
         where = f" at {lines[-1].filename}, line {lines[-1].lineno}" if lines else ""
         cure = " Install it on this machine." if isinstance(error, ModuleNotFoundError) else ""
         raise InputError(
@@ -85,16 +90,19 @@ def _load(key: str, path: Path) -> ModuleType:
     if identity not in _loaded:
         module = ModuleType(path.stem)
         module.__file__ = str(path)
-        # The file's own imports and a DataLoader's workers look for modules by name.
+        _files.add(str(path))
         if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        ours = sys.modules.get(path.stem) in _loaded.values()
-        if ours or not (path.stem in sys.modules or path.stem in sys.stdlib_module_names):
-            sys.modules[path.stem] = module
+            sys.path.append(str(path.parent))  # for the modules beside it
+        _give_name(module)
+        exec(compile(source, path, "exec"), vars(module))
         _loaded[identity] = module
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            _loaded[identity + b"failed"] = _loaded.pop(identity)
-            raise
     return _loaded[identity]
+
+
+def _give_name(module: ModuleType) -> None:
+    """A DataLoader finds classes by their module's name, which the silos of one process share."""
+    name = module.__name__
+    holder = sys.modules.get(name)
+    free = holder is None and name not in sys.stdlib_module_names
+    if free or getattr(holder, "__file__", None) in _files:
+        sys.modules[name] = module
