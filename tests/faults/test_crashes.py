@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from steelyard.bundle import MODEL
+from steelyard.wire.v1.round_pb2 import Report
 from tests.faults.rig.cluster import SEVERAL_CHUNKS
 from tests.faults.rig.service import Gate, Trap
 from tests.processes import report_in
@@ -14,7 +15,12 @@ LEDGER = "steelyard.privacy.ledger.Ledger"
 AGGREGATOR = "steelyard_services.aggregator.machine.Aggregator"
 CLOUD = "steelyard_services.cloud"
 ADD_CHUNK = "steelyard.wire.streaming.RunningSum.add"
-FRAME_SENT = "steelyard.wire.streaming.Outbox.pop"
+NEXT_FRAME = "steelyard.wire.streaming.Outbox.pop"
+
+
+def is_a_later_chunk(frame):
+    return frame is not None and Report.FromString(frame).chunk.offset > 0
+
 
 KILLS = {
     "a-1": {
@@ -22,9 +28,9 @@ KILLS = {
         "after training": Trap("after", f"{SILO}.train"),
         "before recording": Trap("before", f"{LEDGER}.record"),
         "after recording": Trap("after", f"{LEDGER}.record"),
-        "within the upload": Trap("before", FRAME_SENT, call=5),
+        "within the upload": Trap("after", NEXT_FRAME, returning=is_a_later_chunk),
         "after the upload": Trap("before", f"{SILO}.open"),
-        "within the debit": Trap("after", "steelyard.privacy.ledger._plus", call=3),
+        "within the debit": Trap("after", "steelyard.privacy.ledger._plus", within="debit"),
         "after the debit": Trap("after", f"{LEDGER}.debit"),
     },
     "a": {
@@ -41,13 +47,12 @@ KILLS = {
         "opening its first round": Trap("after", ADD_CHUNK, rounds=0),
         "while silos train": Trap("after", f"{CLOUD}.directory.Directory.update"),
         "at a roster": Trap("after", f"{CLOUD}.pool_round.PoolRound._begin_attempt"),
-        "saving the journal": Trap("before", f"{CLOUD}.checkpoint.write_file"),
+        "saving the journal": Trap("before", "os.fsync", within="save_journal"),
         "after the journal": Trap("after", f"{CLOUD}.machine.Cloud._commit"),
         "within a sum": Trap("after", ADD_CHUNK),
         "after one pool's sum": Trap("after", f"{CLOUD}.pool_round.PoolRound._decode"),
         "after the step": Trap("after", "steelyard.learning.steering.Steering.advance"),
-        # The report's folder is synced first, and each pool's journal twice.
-        "saving the checkpoint": Trap("before", "os.fsync", call=6),
+        "saving the checkpoint": Trap("before", "os.fsync", within="save_checkpoint"),
         "after the checkpoint": Trap("after", f"{CLOUD}.checkpoint.Store.save_checkpoint"),
         "before the model": Trap("before", f"{CLOUD}.outputs.Outputs.publish_all"),
     },

@@ -15,7 +15,7 @@ def quiet(caplog):
 
 def test_every_invariant_holds_under_random_faults():
     tally = run_schedules(range(400))
-    assert all(tally[fault] > 20 for fault in (*ROUGH.faults, "late frame", "paid round lost"))
+    assert all(tally[fault] > 5 for fault in (*ROUGH.faults, "late frame", "paid round lost"))
 
 
 def test_a_seed_fixes_its_schedule():

@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,10 @@ def die():
 def fill_disk():
     """No file of this process can grow. Python ignores SIGXFSZ, so the write fails."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+
+
+def anything(result):
+    return True
 
 
 @dataclass(frozen=True)
@@ -50,20 +55,31 @@ class Trap:
     action: Callable[[], None] = die
     call: int = 1
     rounds: int = 1
+    within: str | None = None
+    """Only calls made under a function of this name count."""
+    returning: Callable[[object], bool] = anything
+    """Only calls with such a result count, for a trap `after` them."""
 
     def lay(self, out):
         path, name = self.target.rsplit(".", 1)
         owner, calls = pkgutil.resolve_name(path), [0]
         original = getattr(owner, name)
 
+        def count():
+            if calls[0] >= self.call:
+                return
+            callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+            if len(report_in(out)["rounds"]) >= self.rounds and self.within in (None, *callers):
+                calls[0] += 1
+                if calls[0] == self.call:
+                    self.action()
+
         def trapped(*arguments, **options):
-            calls[0] += bool(calls[0]) or len(report_in(out)["rounds"]) >= self.rounds
-            due = calls[0] == self.call
-            if due and self.moment == "before":
-                self.action()
+            if self.moment == "before":
+                count()
             result = original(*arguments, **options)
-            if due and self.moment == "after":
-                self.action()
+            if self.moment == "after" and self.returning(result):
+                count()
             return result
 
         setattr(owner, name, trapped)
