@@ -1,10 +1,10 @@
 """What a run shows on the terminal."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from steelyard.federation import Federation
+from steelyard.privacy.accounting import format_epsilon
 
 
 def score(federation: Federation, value: float) -> str:
@@ -17,7 +17,7 @@ def round_line(federation: Federation, entry: Mapping[str, Any]) -> str:
     parts = [f"round {entry['round']:>{len(rounds)}}/{rounds}", f"{entry['silos']} silos"]
     if entry["accuracy"] is not None:
         parts.append(score(federation, entry["accuracy"]))
-    parts.append(f"epsilon {_rounded_up(entry['epsilon'])}")
+    parts.append(f"epsilon {format_epsilon(entry['epsilon'])}")
     if entry["disagreement"] is not None:
         parts.append(
             f"disagreement {entry['disagreement']:.2f} +- {entry['disagreement_stderr']:.2f}"
@@ -27,12 +27,9 @@ def round_line(federation: Federation, entry: Mapping[str, Any]) -> str:
 
 def guarantee(report: Mapping[str, Any]) -> str:
     hidden = "all of a silo's data" if report["unit"] == "silo" else "any one row of a silo"
+    promised = format_epsilon(max(report["epsilon_budget"], report["epsilon"]))
     return (
-        f"{hidden} is hidden at epsilon {_rounded_up(report['epsilon'])}, "
-        f"delta {report['delta']:g},\n          even if every server, every silo outside its pool "
+        f"{hidden} is hidden at epsilon {promised}, delta {report['delta']:g},\n"
+        "          even if every server, every silo outside its pool "
         f"and {report['colluders']} inside it cheat together"
     )
-
-
-def _rounded_up(epsilon: float) -> str:
-    return f"{math.ceil(epsilon * 1000) / 1000:.3f}"

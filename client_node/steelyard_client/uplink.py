@@ -65,6 +65,7 @@ class Uplink:
             held_bytes=self._model.received,
             key=self.silo.key.public,
             signature=self.silo.key.signature,
+            spent=self.silo.ledger.spent,
         )
         outbox.send(Slot.HELLO, Report(hello=hello))
 

@@ -49,7 +49,8 @@ class Encoding:
             if scale * sigma >= MIN_STEPS:
                 return cls(word_bytes, scale, sigma, members, weight)
         scale = _coarse((room - MIN_STEPS * tail) / weight)
-        return cls(4, scale, math.nextafter(MIN_STEPS / scale, math.inf), members, weight)
+        raised = max(sigma, math.nextafter(MIN_STEPS / scale, math.inf))
+        return cls(4, scale, raised, members, weight)
 
     @property
     def dtype(self) -> np.dtype[np.unsignedinteger]:

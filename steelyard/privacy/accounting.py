@@ -5,6 +5,7 @@ earlier releases (Smith and Thakurta 2022). The curve between mu and (epsilon, d
 analytic Gaussian mechanism's (Balle and Wang 2018, theorem 8), from `dp_accounting`.
 """
 
+from decimal import ROUND_CEILING, Decimal
 from functools import lru_cache
 
 import numpy as np
@@ -40,3 +41,9 @@ def epsilon_for(mu: float, delta: float) -> float:
         return 0.0
     sigma = 1 / (mu * (1 + _EPSILON_STEP))
     return float(get_epsilon_gaussian(sigma, delta, _SOLVER_TOLERANCE)) * (1 + _EPSILON_STEP)
+
+
+def format_epsilon(epsilon: float, decimals: int = 3) -> str:
+    """For people to read, rounded up."""
+    step = Decimal(10) ** -decimals
+    return f"{Decimal(repr(float(epsilon))).quantize(step, ROUND_CEILING):f}"

@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from steelyard.privacy.accounting import epsilon_for, mu_for
+from steelyard.privacy.accounting import epsilon_for, format_epsilon, mu_for
 
 EPSILONS = np.geomspace(0.01, 100, 13).tolist()
 DELTAS = [1e-15, 1e-9, 1e-5, 0.1]
@@ -36,3 +36,7 @@ def test_the_reference_budget():
 
 def test_nothing_spent_is_epsilon_zero():
     assert epsilon_for(0.0, 1e-5) == 0
+
+
+def test_a_shown_epsilon_is_rounded_up():
+    assert [format_epsilon(value) for value in (0.99, 0.9901, 0)] == ["0.990", "0.991", "0.000"]

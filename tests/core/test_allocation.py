@@ -120,3 +120,9 @@ def test_no_sum_wraps_when_everyone_pushes_the_same_way(federation, direction):
         shares = [encoding.encode(np.array([direction]), w) for w in pool.weights]
         (total,) = encoding.decode(np.sum(shares, axis=0, dtype=encoding.dtype))
         assert abs(total - direction * weight) <= 7 * encoding.sum_sigma + 1e-6 * weight
+
+
+def test_the_widest_encoding_never_lowers_sigma():
+    for sigma in np.linspace(3.70e-9, 3.80e-9, 500):
+        for members in 1, 1_000_000:
+            assert Encoding.choose(members, members, sigma * members).sigma >= sigma * members

@@ -4,6 +4,7 @@ The noise is unseeded. Each check allows 6 standard errors or p = 1e-9, so that 
 together raise a false alarm less than once in a million runs.
 """
 
+import dataclasses
 import itertools
 import random
 
@@ -202,3 +203,15 @@ def test_the_mask_graph_stays_connected_without_any_colluders(members, colluders
     edges = {(a, b) for a in range(members) for b in neighbours(a, members, colluders)}
     assert edges == {(b, a) for a, b in edges}
     assert networkx.node_connectivity(networkx.Graph(edges)) >= min(colluders + 1, members - 1)
+
+
+def test_the_report_counts_what_an_exhausted_silo_spent_in_earlier_runs(tmp_path):
+    federation = federation_of({"r": 3}, {"rounds": 1})
+    world = InMemory(federation, directions(federation.silos, 1), tmp_path, absent=["r-1"])
+    ledger = world.ledgers["r-1"]
+    ledger.agree_to(dataclasses.replace(ledger.consent, budget=mu_for(9, 1e-5)))
+    ledger.record(b"earlier", "another", bytes(16), 1, bytes(32), mu_for(8, 1e-5))
+    ledger.debit(b"earlier")
+    world.start_silo("r-1")
+    entry = world.run().cloud.history.last
+    assert (entry["silos"], entry["epsilon"]) == (2, pytest.approx(8))

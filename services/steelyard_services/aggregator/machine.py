@@ -40,7 +40,7 @@ _SPARE_REPORTS = 100
 class _Link:
     outbox: Outbox
     hello: Hello
-    spent: float = 0.0
+    spent: float
     ready: bool = False
     refusal: Refusal | None = None
     reports: int = 0
@@ -207,7 +207,7 @@ class Aggregator:
             raise ProtocolError("its Hello is too long")
         if replaced := self.links.get(peer):
             replaced.outbox.close()
-        self.links[peer] = _Link(outbox, hello)
+        self.links[peer] = _Link(outbox, hello, hello.spent)
         self._changed.add(peer)
         self._greeted.add(peer)
         if self.finished:

@@ -188,6 +188,7 @@ class Hello(_message.Message):
     HELD_BYTES_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     SIGNATURE_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.bytes
     """of the sender's federation file"""
     held_digest: _builtins.bytes
@@ -197,6 +198,8 @@ class Hello(_message.Message):
     """a silo's X25519 key, made at start-up"""
     signature: _builtins.bytes
     """of that key, by the silo's identity key"""
+    spent: _builtins.float
+    """as in Ready, which a silo with nothing left never sends"""
     def __init__(
         self,
         *,
@@ -205,10 +208,11 @@ class Hello(_message.Message):
         held_bytes: _builtins.int = ...,
         key: _builtins.bytes = ...,
         signature: _builtins.bytes = ...,
+        spent: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "held_bytes", b"held_bytes", "held_digest", b"held_digest", "key", b"key", "signature", b"signature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "held_bytes", b"held_bytes", "held_digest", b"held_digest", "key", b"key", "signature", b"signature", "spent", b"spent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
