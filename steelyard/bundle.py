@@ -48,7 +48,10 @@ class Bundle:
     def federation(self) -> Federation:
         path = self.folder / FEDERATION
         if not path.is_file():
-            raise InputError(f"{self.folder}: a bundle holds a {FEDERATION}, and this has none.")
+            raise InputError(
+                f"{self.folder}: a bundle holds a {FEDERATION}, and this has none. "
+                "Name one member's folder, with what `steelyard certify` wrote for it."
+            )
         content = read_file(path)
         # Silos in one process hold equal copies, which need parsing only once.
         if content not in _PARSED:

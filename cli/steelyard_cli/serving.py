@@ -22,6 +22,23 @@ def port(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str) -> float:
+    if not 0 <= float(text) <= 86_400:
+        raise ValueError(text)
+    return float(text)
+
+
+def add_answer_after(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--answer-after",
+        type=seconds,
+        default=0,
+        metavar="SECONDS",
+        help="a silo says ready no sooner than this into a round. Only that message is delayed: "
+        "a longer training, and the load on its machine, still show",
+    )
+
+
 def add_listen(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", metavar="HOST:PORT", help="in place of the file's address")
 

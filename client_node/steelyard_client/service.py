@@ -17,7 +17,7 @@ from steelyard.errors import BudgetError, InputError, NetworkError
 from steelyard.federation.topology import Topology
 from steelyard.logs import speak_as
 from steelyard.metrics import counters, expiry, gauges
-from steelyard.privacy.accounting import epsilon_for
+from steelyard.privacy.accounting import epsilon_for, format_epsilon
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger
 from steelyard.process import Options, introduce, serve_metrics, serving_health
@@ -52,6 +52,10 @@ class HostedSilo:
         self._news = asyncio.Event()
         self.uplink = Uplink(silo, self._news.set)
 
+    @property
+    def epsilon_spent(self) -> float:
+        return epsilon_for(math.sqrt(self.silo.ledger.spent), self.bundle.federation.privacy.delta)
+
     async def take_part(self, workers: _Workers) -> None:
         credentials, federation = self.bundle.credentials, self.bundle.federation
         spoke = Narrated(self.uplink, speak_as(self.silo.name))
@@ -73,7 +77,12 @@ class HostedSilo:
                 await asyncio.sleep(due - time.monotonic())
             job.answer(frames)
         else:
+            before = self.silo.ledger.spent
             job.answer(await loop.run_in_executor(workers.releasing, in_context, job.run))
+            if self.silo.ledger.spent != before and log.isEnabledFor(logging.INFO):
+                log.info(
+                    "paid for the round; epsilon is now %s", format_epsilon(self.epsilon_spent)
+                )
 
 
 def open_silo(bundle: Bundle, topology: Topology, resources: ExitStack) -> Silo:
@@ -123,7 +132,7 @@ def _metrics(hosted: list[HostedSilo]) -> Iterator[Metric]:
         silo, ledger = member.silo, member.silo.ledger
         delta = silo.topology.federation.privacy.delta
         rows[silo.topology.region_of[silo.name], silo.name] = {
-            "epsilon_spent": epsilon_for(math.sqrt(ledger.spent), delta),
+            "epsilon_spent": member.epsilon_spent,
             "epsilon_budget": round(epsilon_for(ledger.budget, delta), 6),
             "round_epsilon": epsilon_for(ledger.last_charge, delta),
             "noise_sigma": silo.sigma or None,

@@ -31,6 +31,7 @@ class Stack:
     bundles: Mapping[Member, Bundle]
     """Empty for the demo, which makes its bundles when it starts."""
     registry: str = ""
+    answer_after: float = 0
 
     @cached_property
     def members(self) -> dict[Member, str]:
@@ -68,6 +69,8 @@ class Stack:
             words.append(f"--out={BUNDLE}/{self.run_folder}")
         if member.role != "silo":
             words.append(f"--listen=[::]:{LINK_PORT}")
+        elif self.answer_after:
+            words.append(f"--answer-after={self.answer_after}")
         if (server := self.server_of(member)) in self.members:
             words.append(f"--connect={self.members[server]}:{LINK_PORT}")
         ports = f"--metrics-port={METRICS_PORT}", f"--health-port={HEALTH_PORT}"

@@ -84,7 +84,7 @@ class Engine:
         if "build" in service:
             image = build(service["build"]["target"], service["build"]["args"])
         else:
-            image = image_named(service["image"], self.lab)
+            image = image_named(service["image"], self.lab, "prometheus")
         mounts = [(scratch(self.lab), path, False) for path in service["tmpfs"]]
         for mount in service["volumes"]:
             source = mount["source"] if mount["type"] == "bind" else self._volume(mount, image)

@@ -34,14 +34,16 @@ class Image:
     workdir: str = "/"
 
 
-def image_named(name, lab):
+def image_named(name, lab, prometheus):
+    """`prometheus` is the program that stands in for that of its image."""
     if found := re.fullmatch(r"steelyard-(\w+):[\d.]+", name):
         return build(found[1])
     assert name.startswith("prom/prometheus:"), name
     folder = lab.folder("prometheus-image")
     (folder / "prometheus").mkdir()
     os.chown(folder / "prometheus", 65534, 65534)
-    return Image(folder, {"PATH": "/usr/bin"}, "65534", ("prometheus",))
+    shutil.copy(shutil.which(prometheus), folder / "server")
+    return Image(folder, {}, "65534", ("/server",))
 
 
 def build(target, arguments=None):

@@ -38,10 +38,6 @@ class Pod:
         self.waiting = [*self.spec.get("initContainers", []), *self.spec["containers"]]
         self.volumes, self.container, self.running = None, None, None
 
-    @property
-    def has_started(self):
-        return not self.waiting
-
 
 class Node:
     """One namespace. `pods` and `hosts` go by the label app.kubernetes.io/name."""
@@ -120,7 +116,7 @@ class Node:
             self.lab,
             self.hosts[name],
             name,
-            image_named(spec["image"], self.lab),
+            image_named(spec["image"], self.lab, "prometheus-upstream"),
             [self._substitutes.get(word, word) for word in spec["args"]],
             user=f"{security['runAsUser']}:{security['runAsGroup']}",
             environment=environment,

@@ -40,13 +40,14 @@ class Consortium:
 
     def start(self, name, script):
         home = self.homes / name
-        sandbox = ["bwrap", "--die-with-parent", "--unshare-pid", "--dev-bind", "/", "/"]
+        sandbox = ["bwrap", "--die-with-parent", "--unshare-pid", "--as-pid-1"]
+        sandbox += ["--dev-bind", "/", "/"]
         sandbox += ["--proc", "/proc", "--tmpfs", self.homes, "--bind", home, home, "--chdir", home]
         sandbox += ["--bind", self.names, "/etc/hosts", "--bind", self.resolver, "/etc/resolv.conf"]
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         variables = {"PATH": path, "ME": name, "SHARED": self.shared, "OMP_NUM_THREADS": "1"}
         return self.lab.spawn(
-            self.hosts[name], name, [*sandbox, "sh", "-ec", script], env=variables
+            self.hosts[name], name, [*sandbox, "bash", "-ec", script], env=variables
         )
 
     def run(self, blocks):

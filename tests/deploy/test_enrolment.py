@@ -124,4 +124,5 @@ def test_a_request_survives_e_mail(run, silo, tmp_path):
 
 def test_a_bundle_and_its_file_have_one_fingerprint(run, silo):
     of_file, of_bundle = (json.loads(run(f"fingerprint {p} --json")) for p in ("f.yaml", "a"))
+    assert of_bundle.pop("silo") == "São Paulo"
     assert of_bundle == of_file | json.loads(run("keygen ca --authority --json"))

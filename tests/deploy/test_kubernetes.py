@@ -21,6 +21,7 @@ DEMO = "steelyard-demo"
 @pytest.fixture(scope="module")
 def cluster(lab, program):
     program("prometheus")
+    program("prometheus-upstream")  # Debian's is built without Kubernetes discovery
     return Cluster(lab, program)
 
 
@@ -175,7 +176,7 @@ def test_one_member_on_kubernetes_trains_with_others_under_compose(lab, cluster,
     node.run_until(lambda: logs("raises epsilon from 1 to 2"))
     advice = re.search(r"-c prepare -- (.*)`", node.pods[name].container.log)[1]
     assert node.pods[name].container.execute(*advice.split()).returncode == 0
-    node.run_until(lambda: node.pods[name].has_started)
+    node.run_until(lambda: logs("dialling"))
 
     shutil.rmtree(node.claims.pop(f"bundle-{name}-0"))
     cluster.kubectl("-n", "member", "delete", "pod", f"{name}-0", "--wait=false")

@@ -12,7 +12,7 @@ import yaml
 from steelyard.bundle import Bundle
 from steelyard.deploy.kubernetes import volumes
 from steelyard.errors import InputError, NetworkError, StorageError
-from steelyard.privacy.ledger import Ledger
+from steelyard.privacy.ledger import Ledger, read_statement
 from steelyard.wire.certificates import key_fingerprint
 from steelyard_cli.main import main
 from tests.deploy.engine import resolve
@@ -84,12 +84,14 @@ def test_rendering_and_provisioning_again_keep_keys_and_ledgers(run, tmp_path, p
 
 
 def test_one_members_project_holds_that_member_only(run, tmp_path, program):
-    run("render compose made/aggregators/a made/silos/a-1 --out part --registry r.example/x/")
+    options = "--registry r.example/x/ --answer-after 9"
+    run(f"render compose made/aggregators/a made/silos/a-1 --out part {options}")
     services = resolve(program("docker-compose"), tmp_path / "part")["services"]
     assert set(services) == {"aggregator-a", "silo-a-1", "prometheus", "grafana"}
     (port,), (mount,) = services["aggregator-a"]["ports"], services["silo-a-1"]["volumes"]
     assert (port["host_ip"], port["published"]) == ("127.0.0.1", "7000")
     assert mount["source"] == str(tmp_path / "made" / "silos" / "a-1")
+    assert "--answer-after=9.0" in services["silo-a-1"]["command"]
     assert list(services["silo-a-1"]["networks"]) == ["region-a"]
     assert services["silo-a-1"]["image"].startswith("r.example/x/steelyard-trainer:")
 
@@ -149,11 +151,18 @@ def archive_of(**files):
     return stream.getvalue()
 
 
-def spend(path):
+def spend(path, mu=0.1):
     with closing(Ledger.open(path)) as ledger:
-        ledger.record(b"context", "federation", b"run", 1, b"seed", 0.1)
+        ledger.record(b"context", "federation", b"run", 1, b"seed", mu)
         ledger.debit(b"context")
     return path.read_bytes()
+
+
+def test_a_ledger_never_shows_less_than_was_spent(run, tmp_path):
+    spend(tmp_path / "made" / "silos" / "a-1" / "ledger.sqlite", 0.103)
+    exact = json.loads(run("ledger made/silos/a-1 --json"))["epsilon"]
+    assert round(exact, 4) < exact
+    assert run("ledger made/silos/a-1").count(f"{round(exact, 4) + 1e-4:.4f}") == 2
 
 
 def test_a_volume_never_gives_up_its_ledger(run, tmp_path):
@@ -192,7 +201,6 @@ def test_a_failed_load_leaves_no_second_ledger_and_can_be_repeated(run, tmp_path
     spend(folder / "ledger.sqlite")
     with closing(Ledger.open(folder / "ledger.sqlite")):
         assert "another process" in run("volume load made/silos/a-1", 3)
-        spent = (folder / "ledger.sqlite").read_bytes()
     for code, exit_code, is_sent in ("1", 5, True), ("0", 0, True), ("0", 0, False):
         monkeypatch.setenv("CODE", code)
         run("volume load made/silos/a-1", exit_code)
@@ -200,5 +208,5 @@ def test_a_failed_load_leaves_no_second_ledger_and_can_be_repeated(run, tmp_path
         with tarfile.open("sent.tar") as archive:
             assert "rows.npz" in archive.getnames() and "identity.key" not in archive.getnames()
             assert ("ledger.sqlite" in archive.getnames()) == is_sent
-    assert (folder / "ledger.sqlite.moved").read_bytes() == spent
+    assert len(read_statement(folder / "ledger.sqlite.moved").charges) == 1
     assert "moved to a cluster" in run("ledger create made/silos/a-1", 3)

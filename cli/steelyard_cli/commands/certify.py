@@ -47,4 +47,4 @@ def run(args: argparse.Namespace) -> None:
         folder = Layout(args.out).folder(member)
         expiry = certify(authority, member, request.key, text, folder, life).not_valid_after_utc
         print(f"{folder}: {member}, until {expiry:%Y-%m-%d}, tls {key_fingerprint(request.key)}")
-    print("These folders are public. Each member copies the files of its own into its bundle.")
+    print("These folders are public. Each member copies its three files into its bundle.")

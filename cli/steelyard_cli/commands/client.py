@@ -13,13 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="bundle",
         help="the silo's folder; a testbed's many",
     )
-    parser.add_argument(
-        "--answer-after",
-        type=float,
-        default=0,
-        metavar="SECONDS",
-        help="never say ready sooner, which hides how long a shorter training took",
-    )
+    serving.add_answer_after(parser)
     serving.add_connect(parser, "the aggregator")
     serving.add_service_arguments(parser)
 

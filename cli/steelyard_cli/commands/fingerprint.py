@@ -2,7 +2,7 @@ import argparse
 import json
 from pathlib import Path
 
-from steelyard.bundle import AUTHORITY, FEDERATION, load_certificate
+from steelyard.bundle import AUTHORITY, FEDERATION, IDENTITY, Bundle, load_certificate
 from steelyard.federation import load_federation
 from steelyard.wire.certificates import key_fingerprint
 
@@ -17,5 +17,7 @@ def run(args: argparse.Namespace) -> None:
     found = {"fingerprint": load_federation(file).fingerprint.hex()}
     if (args.path / AUTHORITY).exists():
         found["authority"] = key_fingerprint(load_certificate(args.path / AUTHORITY).public_key())
+    if (args.path / IDENTITY).exists():
+        found["silo"] = Bundle(args.path).silo_name()
     lines = (f"{name}: {value}" for name, value in found.items())
     print(json.dumps(found) if args.json else "\n".join(lines))

@@ -8,7 +8,7 @@ from typing import Any
 
 from steelyard.bundle import Bundle
 from steelyard.federation.topology import Topology
-from steelyard.privacy.accounting import epsilon_for
+from steelyard.privacy.accounting import epsilon_for, format_epsilon
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger, Statement, create_ledger, read_statement
 
@@ -85,13 +85,14 @@ def _show(path: Path, summary: dict[str, Any]) -> None:
         f"  identity  {summary['identity']}\n"
         f"  terms     unit {summary['unit']}, in a pool of {summary['pool_size']}, "
         f"of whom {summary['colluders']} may collude\n"
-        f"  spent     epsilon {summary['epsilon']:.4f} of {summary['epsilon_budget']:g} "
-        f"at delta {summary['delta']:g} ({summary['share_spent']:.1%} of mu^2)"
+        f"  spent     epsilon {format_epsilon(summary['epsilon'], 4)} "
+        f"of {summary['epsilon_budget']:g} at delta {summary['delta']:g} "
+        f"({summary['share_spent']:.1%} of mu^2)"
     )
     if summary["charges"]:
         print(f"\n{'time':25}  {'run':8}  round  {'mu':>9}  epsilon so far  federation")
     for charge in summary["charges"]:
         print(
             f"{charge['time']}  {charge['run'][:8]}  {charge['round']:5}  {charge['mu']:9.4g}  "
-            f"{charge['epsilon']:14.4f}  {charge['federation']}"
+            f"{format_epsilon(charge['epsilon'], 4):>14}  {charge['federation']}"
         )

@@ -1,6 +1,7 @@
 import argparse
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from steelyard.deploy import compose
@@ -13,6 +14,7 @@ from steelyard.errors import InputError
 from steelyard.federation import load_federation
 from steelyard.testbed.provisioning import provision
 from steelyard.wire.certificates import members
+from steelyard_cli.serving import add_answer_after
 
 _TRAINER_GIB = 0.3
 
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 help="the folders of the members to run, or a federation file to run whole "
                 "as a testbed",
             )
+            add_answer_after(command)
         command.add_argument("--out", type=Path, required=True, metavar="DIR")
         command.add_argument("--name", type=label, help="of the project or namespace")
         command.add_argument("--registry", type=registry, default="", help="that holds the images")
@@ -58,6 +61,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"Wrote docker-compose.yml, k8s/ and monitoring/ in {args.out}.")
         return
     stack = stack_of(_bundle_folders(args.sources, args.out), args.name, args.registry)
+    stack = replace(stack, answer_after=args.answer_after)
     if args.kind == "compose":
         write_files(args.out, compose.bundle_files(stack, args.out))
         steps = _compose_steps(stack, args.out)

@@ -8,13 +8,7 @@ from steelyard.deploy.kubernetes import volumes
 from steelyard.deploy.kubernetes.secrets import publish_testbed
 from steelyard.deploy.stack import default_name
 from steelyard.logs import start_logging
-from steelyard_cli.serving import exit_on_sigterm
-
-
-def seconds(text: str) -> float:
-    if not 0 <= float(text) <= 86_400:
-        raise ValueError(text)
-    return float(text)
+from steelyard_cli.serving import exit_on_sigterm, seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
