@@ -197,7 +197,7 @@ def test_bad_rows_count_as_zero_and_are_logged(name, caplog):
 def test_a_batch_that_raises_with_no_row_to_blame_loses_no_row():
     module, rows = built("linear"), rows_of()
     learner = learner_of(module)
-    expected, failures = learner.payload(rows, ROWS, Terms(1)), [True, False, False, True]
+    expected, failures = learner.payload(rows, ROWS, Terms(1)), [False, True, False, True]
 
     def flaky(*_):
         if failures and failures.pop(0):
@@ -205,6 +205,67 @@ def test_a_batch_that_raises_with_no_row_to_blame_loses_no_row():
 
     module.register_forward_pre_hook(flaky)
     np.testing.assert_allclose(learner.payload(rows, ROWS, Terms(1)), expected, atol=1e-7)
+
+
+class Rounding(nn.Module):
+    """Stands for weights that make a gradient all rounding error, which depends on the seat."""
+
+    def __init__(self, gradients):
+        super().__init__()
+        self.gradients, self.batch = gradients, gradients.batch
+
+    def forward(self, inputs, targets):
+        seats = torch.arange(len(inputs))[:, None] + len(inputs) * torch.arange(WIDTH)
+        return self.gradients(inputs * torch.cos(seats), targets)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("flaky", [False, True])
+def test_no_row_changes_its_seat_or_batch_size_whatever_fails(schedule, flaky, monkeypatch):
+    module, count = built("linear"), 100
+    rows, learner = rows_of(count), learner_of(module, federation_of(schedule, count))
+    gradients, terms = Rounding(learner.prepare(rows)), terms_for(module, 0.01)
+    monkeypatch.setattr(learner, "prepare", lambda _: gradients)
+    before = learner.payload(rows, count, terms)
+    rows.targets[37], calls = 99, iter(range(10**6))
+
+    def fail_now_and_then(*_):
+        if flaky and next(calls) in (2, 3):
+            raise MemoryError
+
+    gradients.register_forward_pre_hook(fail_now_and_then)
+    assert np.linalg.norm(learner.payload(rows, count, terms) - before) <= 2 / count
+
+
+@pytest.mark.parametrize("width", [21, 23])
+def test_weights_whose_outputs_are_rounding_error_gain_nothing(width):
+    count, generator = 203, torch.Generator().manual_seed(0)
+    module = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 2))
+    with torch.no_grad():
+        module[0].weight.copy_(1e10 * torch.rand(width, generator=generator).expand(width, -1))
+        signs = torch.randn(2, width, generator=generator)
+        module[2].weight.copy_(signs - signs.mean(1, keepdim=True))
+    rows = Rows(torch.rand(count, width, generator=generator), torch.arange(count) % 2)
+    learner = learner_of(module, federation_of(rows=count))
+    before = learner.payload(rows, count, Terms(1))
+    for value, label in (math.nan, 0), (1.0, 99):
+        rows.inputs[5], rows.targets[5] = value, label
+        assert np.linalg.norm(learner.payload(rows, count, Terms(1)) - before) <= 2 / count
+
+
+def test_weights_at_which_the_filler_raises_lose_the_batch_whatever_the_rows():
+    module = Custom(lambda m, x: m.b(m.a(x).relu()[:, 0].long()), a=head(), b=nn.Embedding(1, 3))
+    nn.init.zeros_(module.parts.a.weight)
+    rows, learner = Rows(-rows_of().inputs.abs(), rows_of().targets), learner_of(module)
+    assert learner.payload(rows, ROWS, Terms(1))[:-1].any()
+    nn.init.constant_(module.parts.a.weight, 100)
+    assert not learner.payload(rows, ROWS, Terms(1))[:-1].any()
+
+
+def test_a_model_that_changes_its_input_leaves_the_rows_alone():
+    rows = rows_of()
+    learner_of(nn.Sequential(nn.ReLU(inplace=True), head())).payload(rows, ROWS, Terms(1))
+    assert torch.equal(rows.inputs, rows_of().inputs)
 
 
 def test_a_silo_with_no_rows_sends_no_update_and_no_disagreement():

@@ -10,6 +10,7 @@ from steelyard.errors import InputError
 from steelyard.federation import load_federation
 from steelyard.federation.topology import Topology
 from steelyard.learning import tasks
+from steelyard.privacy.accounting import format_epsilon
 
 if TYPE_CHECKING:
     from steelyard_cli.audit.campaign import Audit
@@ -67,12 +68,13 @@ def _describe(result: "Audit", confidence: float) -> str:
     for pool in dict.fromkeys(finding.pool for finding in result.findings):
         best = max((f for f in result.findings if f.pool == pool), key=lambda f: f.tightness)
         lines.append(
-            f"{best.epsilon_claimed:7.3g} {best.epsilon_lower_bound:6.3g}  "
+            f"{format_epsilon(best.epsilon_claimed):>7} {best.epsilon_lower_bound:6.3g}  "
             f"{best.silo} in {pool}: {best.view}, by {best.test}"
         )
     lines += ["", "claimed  found  control, which leaks by design"]
     lines += [
-        f"{control.epsilon_claimed:7.3g} {control.epsilon_lower_bound:6.3g}  {control.view}: "
+        f"{format_epsilon(control.epsilon_claimed):>7} {control.epsilon_lower_bound:6.3g}  "
+        f"{control.view}: "
         + ("caught" if control.exceeds else "not caught at this budget and pool size")
         for control in result.controls
     ]
@@ -80,8 +82,8 @@ def _describe(result: "Audit", confidence: float) -> str:
     verdict = "FAILED: the guarantee does not hold" if worst.exceeds else "Passed"
     lines += [
         "",
-        f"{verdict}. Epsilon is claimed to be {worst.epsilon_claimed:.3g}, and is at least "
-        f"{worst.epsilon_lower_bound:.3g} with {confidence:.1%} confidence.",
+        f"{verdict}. Epsilon is claimed to be {format_epsilon(worst.epsilon_claimed)}, and is "
+        f"at least {worst.epsilon_lower_bound:.3g} with {confidence:.1%} confidence.",
         f"The bound comes from {result.trials:,} trials a world. It assumes that {ASSUMES}.",
     ]
     if result.cuts:

@@ -31,7 +31,7 @@ class RecordLearner:
 
     Replacing one row by anything moves the result by less than 2 / declared rows. A row that
     raises, or whose gradient is not finite, counts as a zero gradient. No state is kept, and the
-    module runs in evaluation mode.
+    module runs in evaluation mode. It must be on the CPU, as must the rows.
     """
 
     def __init__(self, federation: Federation, task: Task, module: nn.Module) -> None:
@@ -66,8 +66,8 @@ class RecordLearner:
         centre = None
         if terms.reference is not None:
             centre = torch.from_numpy(np.negative(terms.reference, dtype=np.float64))
-        sieve = Sieve(self.prepare(rows))
-        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches(rows))
+        sieve = Sieve(self.prepare(rows), rows)
+        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches())
         if bad_rows:
             cause = sieve.error or "their gradient is not finite"
             log.error("%d of %d rows count as zero: %s", bad_rows, len(rows), cause)
@@ -81,15 +81,15 @@ class RecordLearner:
         self,
         payload: Float64,
         pieces: list[Piece],
-        failed: Tensor,
+        counted: Tensor,
         centre: Tensor | None,
         terms: Terms,
     ) -> int:
         """Add one batch's payloads, and count its bad rows."""
-        zeros = torch.zeros(len(failed), dtype=torch.float64)
+        zeros = torch.zeros(len(counted), dtype=torch.float64)
         squares = sum((piece.squares() for piece in pieces), zeros)
-        bad = failed | ~squares.isfinite()
-        if bad_rows := int(bad.sum()):
+        bad = ~squares.isfinite() if pieces else counted
+        if bad.any():
             squares = squares.masked_fill(bad, 0)
             for piece in pieces:
                 piece.erase(bad)
@@ -101,11 +101,12 @@ class RecordLearner:
 
         clipping = self._clipping
         factors = clipping.body_factors(distances if clipping.centred else norms, terms)
+        factors *= counted.numpy()
         body = torch.from_numpy(payload[: self._parameters])
         for piece in pieces:
             body[piece.span] -= piece.weighted_sum(torch.from_numpy(factors))
         if clipping.centred and centre is not None:
             body.add_(centre, alpha=factors.sum())
         if clipping.share:
-            payload[-1] += clipping.disagreement_coordinates(distances, terms).sum()
-        return bad_rows
+            payload[-1] += clipping.disagreement_coordinates(distances, terms) @ counted.numpy()
+        return int((bad & counted).sum())

@@ -11,7 +11,7 @@ from torch.linalg import vecdot, vector_norm
 
 def widen(values: Tensor) -> Tensor:
     """One flat row of float64 for each row. Through float32, so that squares cannot underflow."""
-    return values.detach().cpu().float().double().reshape(len(values), -1)
+    return values.detach().float().double().reshape(len(values), -1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ def watching(layers: Mapping[str, nn.Module], hook: Hook) -> Iterator[None]:
 def run(module: nn.Module, inputs: Tensor, parameters: Mapping[str, Tensor] | None = None) -> Any:
     """The module's output. It works on copies of its buffers, so a row leaves nothing in them."""
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    return functional_call(module, buffers | dict(parameters or {}), (inputs.clone(),))
+    return functional_call(module, buffers | dict(parameters or {}), (inputs,))
 
 
 def made_up(like: Rows, count: int) -> Rows:

@@ -1,4 +1,9 @@
-"""Keeping a row that raises from taking the rest of its batch with it."""
+"""Keeping a row that raises from changing anything about the rest of its batch.
+
+Float32 rounding depends on a batch's size and on a row's seat in it, and a lying cloud can send
+weights that make a gradient all rounding error. So a row is only ever run in its own seat, in a
+batch of its own batch's size. Seats that are left out hold a made-up row.
+"""
 
 from collections.abc import Iterator
 
@@ -7,54 +12,60 @@ from torch import Tensor
 
 from steelyard.learning.record.gradients import RowGradients
 from steelyard.learning.record.pieces import Piece
+from steelyard.learning.record.probing import made_up
 from steelyard.learning.task import Rows
 
 Batch = tuple[list[Piece], Tensor]
-"""Gradients, and which of their rows stand in for ones that raised."""
+"""Gradients, and which of their seats count. Rows that raised come with no pieces."""
 
 
 class Sieve:
-    def __init__(self, gradients: RowGradients) -> None:
-        self._gradients = gradients
+    """For one round: what it learns holds only at the module's current weights."""
+
+    def __init__(self, gradients: RowGradients, rows: Rows) -> None:
+        self._gradients, self._rows = gradients, rows
+        self._filler = made_up(rows, 1)
+        self._usable = {1: True}
         self.error: str | None = None
         """What the latest row to raise said."""
 
-    def batches(self, rows: Rows) -> Iterator[Batch]:
-        size = self._gradients.batch
+    def batches(self) -> Iterator[Batch]:
+        rows, size = self._rows, self._gradients.batch
         for start in range(0, len(rows), size):
-            yield from self._sift(rows.inputs[start:][:size], rows.targets[start:][:size])
+            batch = Rows(rows.inputs[start:][:size], rows.targets[start:][:size])
+            count = len(batch)
+            # Asked before any real row runs, so that no row decides whether its batch is lost.
+            if count not in self._usable:
+                self._usable[count] = bool(self._attempt(batch, range(0)))
+            if self._usable[count]:
+                yield from self._sift(batch, range(count))
+            else:
+                yield [], torch.ones(count, dtype=torch.bool)
 
-    def _sift(self, inputs: Tensor, targets: Tensor) -> Iterator[Batch]:
-        count = len(targets)
-        if pieces := self._attempt(inputs, targets):
-            yield pieces, torch.zeros(count, dtype=torch.bool)
-            return
-        failed = self._culprits(inputs, targets)
-        # A good row stands in for the bad ones, so that the batch keeps its shape and its rounding.
-        order = torch.where(failed, failed.int().argmin(), torch.arange(count))
-        if failed.all():
-            yield [], failed
-        elif pieces := self._attempt(inputs[order], targets[order]):
-            yield pieces, failed
-        else:  # some row raises only now and then
-            for row in zip(inputs.chunk(count), targets.chunk(count), strict=True):
-                yield from self._sift(*row)
+    def _sift(self, batch: Rows, seats: range) -> Iterator[Batch]:
+        if pieces := self._attempt(batch, seats):
+            counted = torch.zeros(len(batch), dtype=torch.bool)
+            counted[seats.start : seats.stop] = True
+            yield pieces, counted
+        elif len(seats) == 1:
+            yield [], torch.ones(1, dtype=torch.bool)
+        else:
+            yield from self._sift(batch, seats[: len(seats) // 2])
+            yield from self._sift(batch, seats[len(seats) // 2 :])
 
-    def _culprits(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Which rows are to blame in a batch that raised, by halving it."""
-        if len(targets) == 1:
-            return torch.ones(1, dtype=torch.bool)
-        found = [
-            torch.zeros(len(half[1]), dtype=torch.bool)
-            if self._attempt(*half)
-            else self._culprits(*half)
-            for half in zip(inputs.chunk(2), targets.chunk(2), strict=True)
-        ]
-        return torch.cat(found)
-
-    def _attempt(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
+    def _attempt(self, batch: Rows, seats: range) -> list[Piece]:
+        inputs = _seated(batch.inputs, seats, self._filler.inputs)
+        targets = _seated(batch.targets, seats, self._filler.targets)
         try:
             return self._gradients(inputs, targets)
         except (Exception, SystemExit) as error:
             self.error = f"{type(error).__name__}: {error}"
             return []
+
+
+def _seated(values: Tensor, seats: range, filler: Tensor) -> Tensor:
+    """Always a copy: it is laid out alike every time, and the model may change it in place."""
+    seated = values.clone(memory_format=torch.contiguous_format)
+    seated[: seats.start] = filler
+    seated[seats.stop :] = filler
+    return seated
