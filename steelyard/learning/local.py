@@ -8,7 +8,7 @@ from steelyard.arrays import Float32, Float64
 from steelyard.errors import InputError
 from steelyard.federation import Federation
 from steelyard.learning.defaults import expected_sigma
-from steelyard.learning.modules import Buffers, build_for_training, fit_rows
+from steelyard.learning.modules import Buffers, build_for_training, fit_rows, training_device
 from steelyard.learning.parameters import (
     count_parameters,
     layout_digest,
@@ -30,7 +30,7 @@ class Learner:
 
     def __init__(self, federation: Federation, task: Task, rows: Rows, silo_name: str) -> None:
         self._name = silo_name
-        self._module = build_for_training(task)
+        self._module = build_for_training(task, training_device(federation))
         self._rows = fit_rows(rows, self._module)
         self._clipping = Clipping.of(federation)
         self.parameters = count_parameters(self._module)

@@ -5,12 +5,24 @@ from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from steelyard.errors import InputError
+from steelyard.federation import Federation
 from steelyard.learning.parameters import trainable
 from steelyard.learning.task import Rows, Task
 
+CPU = torch.device("cpu")
 
-def build_for_training(task: Task) -> nn.Module:
-    """The task's module, on the accelerator if there is one."""
+
+def training_device(federation: Federation) -> torch.device:
+    """The accelerator if there is one, but never under `unit: record`.
+
+    On a GPU one bad label or token fails every later batch, so one row could move the whole sum.
+    """
+    if federation.privacy.unit == "record":
+        return CPU
+    return torch.accelerator.current_accelerator(check_available=True) or CPU
+
+
+def build_for_training(task: Task, device: torch.device = CPU) -> nn.Module:
     module = task.build()
     if not trainable(module):
         raise InputError(
@@ -24,7 +36,7 @@ def build_for_training(task: Task) -> nn.Module:
     # Updates travel as float32, and half precision would round small steps away.
     if any(parameter.dtype != torch.float32 for parameter in trainable(module).values()):
         module.float()
-    return module.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    return module.to(device)
 
 
 def fit_rows(rows: Rows, module: nn.Module) -> Rows:

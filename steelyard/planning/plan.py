@@ -1,5 +1,6 @@
 """The figures of a plan. Noise is per coordinate, at radius 1, with everyone spending evenly."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from steelyard.privacy.accounting import epsilon_for, mu_for
 from steelyard.privacy.allocation import closed_form_saving
 from steelyard.privacy.channel import epsilon_bound
 from steelyard.privacy.clipping import Clipping
-from steelyard.privacy.forecast import planned_rounds
+from steelyard.privacy.forecast import planned_rounds, without_repeats
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,18 @@ class PoolPlan:
     sigma: float
     """The noise on the own update of a silo of the pool's mean weight."""
     epsilon: float
-    """What the run costs the member that pays most."""
+    """What the run costs the member that pays most, if all take part in every round."""
 
 
 @dataclass(frozen=True)
 class Plan:
     epsilon: float
+    """The largest budget that any silo has."""
     delta: float
     mu: float
     """`privacy.epsilon` in Gaussian differential privacy."""
     epsilon_bound: float
-    """The most that the run can cost any silo, under an honest cloud."""
+    """The most that the run can cost any silo, whoever takes part, under an honest cloud."""
     rounds: int
     pools: tuple[PoolPlan, ...]
     saving: float
@@ -82,12 +84,11 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         PoolPlan(pool.name, n.silos, n.effective_size, n.sigma, epsilon_for(n.mu, privacy.delta))
         for pool, n in zip(topology.pools, variants.pools, strict=True)
     )
-    worst = max(pool.epsilon for pool in pools)
     return Plan(
-        epsilon=privacy.epsilon,
+        epsilon=max(_budgets(federation)),
         delta=privacy.delta,
         mu=mu_for(privacy.epsilon, privacy.delta),
-        epsilon_bound=epsilon_bound(topology) if privacy.schedule == "channel" else worst,
+        epsilon_bound=epsilon_bound(without_repeats(topology)),
         rounds=rounds,
         pools=pools,
         saving=closed_form_saving(topology),
@@ -101,6 +102,12 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         warning=too_large(variants, parameters) if parameters else None,
         advice=tuple(advice),
     )
+
+
+def _budgets(federation: Federation) -> Iterator[float]:
+    usual = federation.privacy.epsilon
+    for silos in federation.regions.values():
+        yield from [usual] if isinstance(silos, int) else (s.epsilon or usual for s in silos)
 
 
 def _disagreement_stderr(clipping: Clipping, variance: float) -> float | None:

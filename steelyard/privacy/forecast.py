@@ -35,22 +35,26 @@ def planned_rounds(topology: Topology) -> int:
 
 def forecast(topology: Topology) -> list[PoolNoise]:
     """One for each pool. The noise includes what is paid to measure disagreement."""
-    rounds = planned_rounds(topology)
-    # A large federation has many pools, but few that differ.
-    keys = [
-        (p.weights.tobytes(), p.sensitivities.tobytes(), p.budgets.tobytes())
-        for p in topology.pools
-    ]
-    distinct = dict(zip(keys, topology.pools, strict=True))
+    reduced = without_repeats(topology)
+    rounds = planned_rounds(reduced)
+    found = {_likeness(pool): _pool_noise(reduced, pool, rounds) for pool in reduced.pools}
+    return [found[_likeness(pool)] for pool in topology.pools]
+
+
+def without_repeats(topology: Topology) -> Topology:
+    """One pool of each kind, which keeps every maximum. Of very many pools, few differ."""
     reduced = copy.copy(topology)
-    reduced.pools = tuple(distinct.values())
-    found = {key: _pool_noise(reduced, pool, rounds) for key, pool in distinct.items()}
-    return [found[key] for key in keys]
+    reduced.pools = tuple({_likeness(pool): pool for pool in topology.pools}.values())
+    return reduced
 
 
 def mean_variance(pools: list[PoolNoise]) -> float:
     """Of each coordinate of the global weighted mean. The weights add up to the silos' count."""
     return sum(pool.variance for pool in pools) / sum(pool.silos for pool in pools) ** 2
+
+
+def _likeness(pool: Pool) -> tuple[bytes, ...]:
+    return pool.weights.tobytes(), pool.sensitivities.tobytes(), pool.budgets.tobytes()
 
 
 def _pool_noise(topology: Topology, pool: Pool, rounds: int) -> PoolNoise:

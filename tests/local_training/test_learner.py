@@ -8,7 +8,7 @@ from torch import nn
 from steelyard.errors import InputError
 from steelyard.learning.descent import draw_batches
 from steelyard.learning.local import Learner, layout_digest, read_parameters, write_parameters
-from steelyard.learning.modules import build_for_training
+from steelyard.learning.modules import build_for_training, training_device
 from steelyard.learning.task import Rows, Task, squared_error
 from steelyard.privacy.clipping import Terms
 from tests.harness import federation_of
@@ -175,4 +175,13 @@ def test_batches_go_round_each_silos_own_rows():
 
 @pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a GPU")
 def test_training_uses_the_gpu():
-    assert next(build_for_training(MODELS["mlp"]).parameters()).device.type != "cpu"
+    assert training_device(federation_of({"a": 1})).type != "cpu"
+
+
+@pytest.mark.parametrize(("unit", "device"), [("silo", "meta"), ("record", "cpu")])
+def test_record_privacy_stays_off_the_accelerator(monkeypatch, unit, device):
+    module, meta = nn.Linear(4, 2), torch.device("meta")
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: meta)
+    federation = federation_of({"a": [{"name": "s", "rows": 5}]}, unit=unit)
+    Learner(federation, Task(lambda: module), blobs(5), "s")
+    assert module.weight.device.type == device

@@ -64,6 +64,15 @@ def test_uniform_noise_leaves_budget_unspent_in_large_pools():
     assert "`allocation: optimal` would remove 82%" in plan.advice[0]
 
 
+def test_the_bound_covers_a_run_that_the_strictest_silo_misses(tmp_path, capsys):
+    silos = [{"name": "a"}, {"name": "b", "epsilon": 8.0001}, {"name": "c", "epsilon": 8}]
+    plan = plan_of([silos])
+    assert plan.pools[0].epsilon == pytest.approx(0.99)
+    assert (plan.epsilon, plan.epsilon_bound) == pytest.approx((8.0001, 8.0001))
+    main(["plan", str(write_federation(tmp_path, regions={"r": silos}, privacy={"epsilon": 1}))])
+    assert capsys.readouterr().out.count("epsilon 8.001") == 2
+
+
 def test_a_heavy_silo_shrinks_its_pool():
     silos = [{"name": "big", "weight": 3}, *({"name": f"s{n}"} for n in range(9))]
     assert plan_of([silos], weights="declared").pools[0].effective_size == pytest.approx(2)

@@ -25,14 +25,16 @@ def summary(weights):
 
 
 @pytest.mark.parametrize(
-    "privacy",
+    ("privacy", "training"),
     [
-        {"epsilon": 300, "weights": "precision"},
-        {"epsilon": 8, "unit": "record", "schedule": "channel", "allocation": "uniform"},
+        ({"epsilon": 300, "weights": "precision"}, {}),
+        ({"epsilon": 8, "unit": "record", "schedule": "channel", "allocation": "uniform"}, {}),
+        # The default rate falls as the noise grows, which would hide a wrong level of noise.
+        ({"epsilon": 300}, {"server_rate": 1}),
     ],
-    ids=["silo", "record"],
+    ids=["silo", "record", "fixed rate"],
 )
-def test_a_real_run_looks_like_one_more_simulated_run(tmp_path, privacy):
+def test_a_real_run_looks_like_one_more_simulated_run(tmp_path, privacy, training):
     rng = np.random.default_rng(0)
     labels = np.arange(1000) % 2
     features = np.zeros((1000, FEATURES), np.float32)
@@ -44,7 +46,7 @@ def test_a_real_run_looks_like_one_more_simulated_run(tmp_path, privacy):
         tmp_path,
         regions={"large": 7, "small": 3},
         privacy=privacy,
-        training={"rounds": 3},
+        training={"rounds": 3} | training,
         task={"data": "rows.npz", "scaling": "none"},
     )
     steelyard("up", file, "--out", tmp_path / "out")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from steelyard.federation import Federation, load_federation
 from steelyard.planning import Plan, make_plan
+from steelyard.privacy.accounting import format_epsilon, mu_for
 from steelyard_cli.naming import naming
 from steelyard_cli.tables import table
 
@@ -38,7 +39,8 @@ def describe(federation: Federation, plan: Plan) -> str:
     hidden = "all of a silo's data" if privacy.unit == "silo" else "any one row of a silo"
     heading = (
         f"{federation.name}: {sum(pool.silos for pool in plan.pools):,} silos, {plan.rounds:,} "
-        f"rounds, a budget of epsilon {plan.epsilon:g} at delta {plan.delta:g} (mu {plan.mu:.5g}). "
+        f"rounds. No silo's budget is above epsilon {format_epsilon(plan.epsilon)} at delta "
+        f"{plan.delta:g} (mu {mu_for(plan.epsilon, plan.delta):.5g}). "
         f"It hides {hidden} from every server, every silo outside its pool and "
         f"{privacy.colluders} inside it, together."
     )
@@ -54,10 +56,18 @@ def _pools(plan: Plan) -> str:
         heapq.nlargest(_SHOWN_POOLS, plan.pools, lambda p: p.sigma) if hidden > 0 else plan.pools
     )
     rows = [
-        [p.name, f"{p.silos:,}", f"{p.effective_size:,.1f}", f"{p.sigma:.4g}", f"{p.epsilon:.4g}"]
+        [
+            p.name,
+            f"{p.silos:,}",
+            f"{p.effective_size:,.1f}",
+            f"{p.sigma:.4g}",
+            format_epsilon(p.epsilon),
+        ]
         for p in shown
     ]
-    text = table([["pool", "silos", "effective size", "sigma", "epsilon"], *rows], "<>>>>")
+    text = table(
+        [["pool", "silos", "effective size", "sigma", "epsilon if all take part"], *rows], "<>>>>"
+    )
     return f"{text}\nand {hidden:,} with no more noise, which --json lists" if hidden > 0 else text
 
 
@@ -73,15 +83,13 @@ def _figures(federation: Federation, plan: Plan) -> list[list[str]]:
     disagreement = "not measured"
     if plan.disagreement_stderr is not None:
         disagreement = f"+- {plan.disagreement_stderr:.2g} a round, on a scale of 0 to 1"
-    figures = [
+    return [
         ["Saving over uniform noise", saving],
         ["Noise in the global mean", f"variance {plan.noise_variance:.4g} a coordinate a round"],
         ["Signal to noise", signal],
         ["Error of disagreement", disagreement],
+        ["Bound on the run's cost", f"epsilon {format_epsilon(plan.epsilon_bound)} for any silo"],
     ]
-    if federation.privacy.schedule == "channel":
-        figures.append(["Bound on the run's cost", f"epsilon {plan.epsilon_bound:.4g}"])
-    return figures
 
 
 def _wrap(text: str) -> str:

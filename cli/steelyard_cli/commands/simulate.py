@@ -14,6 +14,7 @@ from rich.progress import track
 
 from steelyard.errors import InputError
 from steelyard.federation import Federation, load_federation
+from steelyard.privacy.accounting import format_epsilon
 from steelyard_cli.naming import naming
 from steelyard_cli.tables import table
 
@@ -105,7 +106,7 @@ def _describe(federation: Federation, results: Mapping[str, "Simulation"]) -> st
     rows = [["arm", name, "standard error", "epsilon", ""]]
     for arm, result in results.items():
         figures = ["-" if v is None else f"{v:{style}}" for v in (result.accuracy, result.stderr)]
-        epsilon = f"{result.epsilon:.4g}" if math.isfinite(result.epsilon) else "-"
+        epsilon = format_epsilon(result.epsilon) if math.isfinite(result.epsilon) else "-"
         rows.append([arm, *figures, epsilon, ARMS[arm].note])
     text = table(rows, "<>>><")
     if results["file"].accuracy is None:

@@ -10,7 +10,7 @@ from torch import nn
 from steelyard.arrays import Float64, Indices
 from steelyard.federation.topology import Pool, Topology
 from steelyard.learning.defaults import expected_sigma
-from steelyard.learning.modules import build_for_training, fit_rows
+from steelyard.learning.modules import build_for_training, fit_rows, training_device
 from steelyard.learning.parameters import read_parameters, write_parameters
 from steelyard.learning.simulator.silos import RecordSilos, Rosters, UpdateSilos
 from steelyard.learning.steering import Outcome, Steering
@@ -38,9 +38,10 @@ class Run:
     ) -> None:
         """`dropout` is the chance that a silo misses a round."""
         self.topology, self._dropout = topology, dropout
+        federation = topology.federation
         streams = np.random.default_rng(seed).spawn(4)
         self.noise_rng, self._absence_rng, self._torch_rng, batch_rng = streams
-        self._module = module = build_for_training(task)
+        self._module = module = build_for_training(task, training_device(federation))
         self.steering = Steering(topology, read_parameters(module))
         self.spent = {pool: np.zeros(len(pool.silos)) for pool in topology.pools}
         """Each silo's mu^2."""
@@ -48,7 +49,6 @@ class Run:
         """Those of the latest round."""
         self.uploads = 0
         """How many payloads have been released so far."""
-        federation = topology.federation
         fitted = {name: fit_rows(own, module) for name, own in rows.items()}
         self.silos = (
             RecordSilos(federation, task, module, fitted)
