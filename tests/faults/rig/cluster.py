@@ -26,6 +26,9 @@ _PRELOADED = [
     "steelyard.learning.local",
     "steelyard.learning.tasks.model_file",
     "steelyard.learning.tasks.rows",
+    "steelyard_cli.commands.aggregator",
+    "steelyard_cli.commands.client",
+    "steelyard_cli.commands.cloud",
     "steelyard_client.service",
     "steelyard_services.aggregator.service",
     "steelyard_services.cloud.service",
@@ -112,8 +115,13 @@ class Cluster:
         return "".join(self._lines[name])
 
     def wait(self, condition, seconds=180):
+        def holds():
+            crashed = [name for name, process in self.processes.items() if process.exitcode == 1]
+            assert not crashed, f"{crashed} failed unexpectedly"
+            return condition()
+
         try:
-            return wait_until(condition, seconds)
+            return wait_until(holds, seconds)
         except AssertionError as error:
             error.add_note("".join(f"{n}:\n{self.log(n)[-1500:]}\n" for n in self.processes))
             raise
