@@ -26,7 +26,7 @@ _UNSAVED_SECONDS = 1  # a round that ends sooner is saved whole, at no extra cos
 _SETTLING_SECONDS = 10
 _SPARE_REPORTS = 1000
 _REPORTS_PER_SECOND = 50  # an aggregator sends a status at most at each of its ticks
-_FAREWELL_SECONDS = 5  # longer than an aggregator waits to dial again
+_FAREWELL_SECONDS = 10  # longer than an aggregator waits to dial again
 
 log = logging.getLogger(__name__)
 
