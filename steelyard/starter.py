@@ -62,7 +62,7 @@ def draft_federation(
     `given` holds keys of `task`. The draft shows nothing from a silo's rows, but a rounded count.
     """
     names = [_relative(path, folder) for path in paths]
-    task = {"data": names[0]} if len(paths) == 1 else {}
+    task: dict[str, Any] = {"data": names[0]} if len(paths) == 1 else {}
     task |= {k: _relative(v, folder) if isinstance(v, Path) else v for k, v in given.items() if v}
     if paths[0].is_dir():
         task.setdefault("encoder", IMAGE_ENCODER)

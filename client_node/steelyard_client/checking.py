@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -107,7 +108,7 @@ def _check_learning(federation: Federation, folder: Path, names: list[str]) -> I
         shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"
         found = f"{name}: {len(rows):,} rows of {shape} features"
         if len(rows) and not rows.targets.is_floating_point() and rows.targets.ndim == 1:
-            counts = rows.targets.unique(return_counts=True)[1].tolist()
+            counts = [count for _, count in sorted(Counter(rows.targets.tolist()).items())]
             found += f", in {len(counts)} class(es): {' + '.join(map(str, counts[:12]))}"
         return found
 

@@ -14,7 +14,7 @@ TOKENS = 32
 class Classifier(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        backbone = AutoModel.from_pretrained(BACKBONE, attn_implementation="eager")
+        backbone = AutoModel.from_pretrained(BACKBONE)
         adapter = LoraConfig(r=2, target_modules=["query", "value"], layers_to_transform=[5])
         self.encoder = get_peft_model(backbone, adapter)
         self.head = torch.nn.Linear(backbone.config.hidden_size, 4)
@@ -22,7 +22,9 @@ class Classifier(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         present = tokens != 0
-        states = self.encoder(input_ids=tokens, attention_mask=present).last_hidden_state
+        # With a four-axis mask, per-row gradients can be computed for many rows at once.
+        mask = present[:, None, None]
+        states = self.encoder(input_ids=tokens, attention_mask=mask).last_hidden_state
         return self.head((states * present[..., None]).sum(1) / present.sum(1, keepdim=True))
 
 

@@ -148,7 +148,7 @@ def test_a_bundle_holds_only_its_own_rows_and_works_anywhere(tmp_path, sites):
 
 def test_a_silo_with_more_rows_than_it_declares_is_refused(sites):
     mixed, source = sites
-    with pytest.raises(InputError, match="lima.csv: holds 60 rows, but `lima` declares 59"):
+    with pytest.raises(InputError, match=r"lima.csv: holds 60 rows, but `lima` declares 59"):
         tasks.silo_rows(mixed.with_silos(rows={"lima": 59}), source, "lima")
 
 

@@ -140,7 +140,7 @@ def test_an_image_is_the_same_in_any_mode(resnet, tmp_path):
 
 
 def test_a_wrong_encoder_names_the_cause(bert, resnet):
-    with pytest.raises(InputError, match="^task.encoder: .*AutoImageProcessor"):
+    with pytest.raises(InputError, match=r"^task.encoder: .*AutoImageProcessor"):
         Encoder(name=str(bert)).image_width()
-    with pytest.raises(InputError, match="^task.encoder: "):
+    with pytest.raises(InputError, match=r"^task.encoder: "):
         Encoder(name=str(resnet)).texts(["good"])

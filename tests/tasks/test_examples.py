@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,8 +49,7 @@ def test_hospitals(example):
 def test_ag_news_from_raw_text(example, real_data):
     copy_news(real_data, example("agnews"), 300)
     model = steelyard.run(almost_noiseless(), "run").load_model()
-    with open("new.csv", "w") as file:
-        file.write("Title,Summary\nLate goal wins the cup,The champions won the final match 2-1.")
+    Path("new.csv").write_text("Title,Summary\nLate goal wins the cup,The champions won the match.")
     assert model.predict("new.csv").values.tolist() == ["sports"]
     assert steelyard.simulate(almost_noiseless(), seeds=1).accuracy > 0.7
 

@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +52,7 @@ SAME_TABLE = {
     "missing as NA": as_csv(cells(lambda cell: cell or "NA")),
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
     "trailing delimiter": CLEAN.replace("\n", ",\n").replace("outcome,", "outcome"),
-    "index column": as_csv([["" if not n else n, *row] for n, row in enumerate(TABLE)]),
+    "index column": as_csv([[n or "", *row] for n, row in enumerate(TABLE)]),
     "notes on two lines": as_csv([[*HEADER, "notes"], *([*row, 'a "b"\nc,d'] for row in ROWS)]),
     "joined files": as_csv([*TABLE[:20], HEADER, *TABLE[20:]]),
     "total row": CLEAN + "Total,3000,,,,\n",
@@ -150,15 +151,22 @@ def test_a_bad_row_is_reported_by_its_line(tmp_path, caplog, line):
     assert "site.csv, line 11: " in caplog.text
 
 
-@given(st.text('ab," \n', max_size=30))
-@settings(max_examples=1000)
-def test_the_fast_splitter_agrees_with_the_general_one(tmp_path_factory, body):
-    def filled(table):
-        rows = [[cell.strip() for cell in row.values()] for row in table.to_pylist()]
-        return [row for row in rows if any(row)]
+CELL = st.one_of(
+    st.sampled_from(["a", "", '"a,b"', '"a\nb"', "\ufeffa"]), st.text('a," \n', max_size=4)
+)
 
-    if (fast := csv_file._split_regular(body, ",", 2)) is not None:
-        assert filled(fast) == filled(csv_file._split_any("table", body, ",", 2, 0)[0])
+
+@given(st.lists(st.tuples(CELL, CELL).map(",".join), max_size=8), st.sampled_from([1, 3, 100]))
+@settings(max_examples=600)
+def test_the_fast_splitter_changes_no_cell(rows, block):
+    def split():
+        table, lines = csv_file._split_blocks("table", "\n".join(rows), ",", 2, 0)
+        return [[cell.strip() for cell in row.values()] for row in table.to_pylist()], list(lines)
+
+    with mock.patch.multiple(csv_file, _BLOCK_LINES=block, tolerate=mock.DEFAULT):
+        fast = split()
+        with mock.patch.object(csv_file, "_split_regular", return_value=None):
+            assert fast == split()
 
 
 @pytest.mark.parametrize(

@@ -114,8 +114,8 @@ def _load_model(name: str) -> Any:
 def _load(name: str, loader: str, **options: Any) -> Any:
     repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
     # Its report of the classifier weights that a backbone leaves unused would only alarm.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         return getattr(transformers, loader).from_pretrained(
             repository, revision=revision or None, trust_remote_code=False, **options

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ DELIMITERS = ",;\t|"
 MAX_COLUMNS = 20_000
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
-_BLOCK_ROWS = 20_000
+_BLOCK_LINES = 10_000
 
 csv.field_size_limit(2**31 - 1)
 
@@ -66,7 +65,7 @@ def read_sheet(
     body = text[sum(map(len, opening[:skipped])) :].rstrip("\n")
     table = _split_regular(body, delimiter, len(names))
     if table is None:
-        table, lines = _split_any(path, body, delimiter, len(names), skipped)
+        table, lines = _split_blocks(path, body, delimiter, len(names), skipped)
     else:
         lines = np.arange(len(table))
     return Sheet(names, table.columns, lines + skipped + 1, delimiter)
@@ -136,12 +135,14 @@ def _steadiest_delimiter(opening: list[str]) -> str:
 
 
 def _split_regular(body: str, delimiter: str, width: int) -> pa.Table | None:
-    """Several times faster than `_split_any`, and the same wherever each line is one full row."""
+    """Several times faster than `_records`, and the same wherever each line is one full row."""
     if '"' in body and (f'{delimiter} "' in body or '  "' in body or '\n "' in f"\n{body}"):
         return None
-    names = [str(position) for position in range(width)]
-    # A last row of empty cells, which a quote that never closes would swallow.
-    content = f"{body}\n{delimiter * (width - 1)}\n".encode()
+    names = _numbered(width)
+    # Between rows of empty cells: Arrow drops a byte-order mark from the first row, and a quote
+    # that never closes swallows the last.
+    blank = delimiter * (width - 1)
+    content = f"{blank}\n{body}\n{blank}\n".encode()
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
@@ -153,26 +154,38 @@ def _split_regular(body: str, delimiter: str, width: int) -> pa.Table | None:
         )
     except pa.ArrowInvalid:
         return None
-    return table[:-1] if len(table) == content.count(b"\n") else None
+    return table[1:-1] if len(table) == content.count(b"\n") else None
 
 
-def _split_any(
+def _split_blocks(
     path: Path, body: str, delimiter: str, width: int, skipped: int
 ) -> tuple[pa.Table, Indices]:
+    """Block by block, so that an odd row slows only its neighbours."""
+    lines = io.StringIO(f"{body}\n").readlines()
+    tables: list[pa.Table] = []
     starts: list[int] = []
     malformed: list[int] = []
-
-    def full_rows() -> Iterator[list[str]]:
-        for start, _, cells in _records(io.StringIO(f"{body}\n").readlines(), delimiter):
-            if cells is None or (len(cells) > width and "".join(cells[width:]).strip()):
-                malformed.append(start)
-            else:
-                starts.append(start)
-                yield cells if len(cells) == width else (cells + [""] * width)[:width]
-
-    rows, blocks = full_rows(), []
-    while block := list(islice(rows, _BLOCK_ROWS)):
-        blocks.append([pa.array(column, pa.string()) for column in zip(*block, strict=True)])
+    first = 0
+    while first < len(lines):
+        last = min(first + _BLOCK_LINES, len(lines))
+        table = _split_regular("".join(lines[first:last])[:-1], delimiter, width)
+        if table is None:
+            rows = []
+            for start, end, cells in _records(lines, delimiter, first):
+                if cells is None or (len(cells) > width and "".join(cells[width:]).strip()):
+                    malformed.append(start)
+                else:
+                    starts.append(start)
+                    rows.append(cells + [""] * (width - len(cells)))
+                if end >= last:
+                    last = end
+                    break
+            columns = [pa.array([row[n] for row in rows], pa.string()) for n in range(width)]
+            table = pa.table(columns, _numbered(width))
+        else:
+            starts += range(first, last)
+        tables.append(table)
+        first = last
     if malformed:
         tolerate(
             len(malformed),
@@ -182,21 +195,22 @@ def _split_any(
             "left out",
             f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it.",
         )
-    columns = {
-        str(position): pa.chunked_array([block[position] for block in blocks], pa.string())
-        for position in range(width)
-    }
-    return pa.table(columns), np.array(starts, np.intp)
+    return pa.concat_tables(tables), np.array(starts, np.intp)
 
 
-def _records(lines: list[str], delimiter: str) -> Iterator[tuple[int, int, list[str] | None]]:
+def _numbered(width: int) -> list[str]:
+    return [str(position) for position in range(width)]
+
+
+def _records(
+    lines: list[str], delimiter: str, start: int = 0
+) -> Iterator[tuple[int, int, list[str] | None]]:
     """Each record's first line, the line after its last, and its cells or None if malformed."""
 
     def parse(first: int, last: int, *, strict: bool = False) -> Any:
         source = map(lines.__getitem__, range(first, last))
         return csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
-    start = 0
     while start < len(lines):
         offset, reader = start, parse(start, len(lines))
         for cells in reader:

@@ -5,8 +5,8 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import Self
 
 import numpy as np
@@ -32,13 +32,17 @@ class Encoder(Fitted):
 
     def texts(self, texts: Sequence[str]) -> Float32:
         def compute(rows: list[int]) -> Batches:
-            return _backbones().encode_texts(self.name, [texts[row] for row in rows])
+            from steelyard.learning.tasks.backbones import encode_texts
+
+            return encode_texts(self.name, [texts[row] for row in rows])
 
         return np.stack(self._cached("texts", (text.encode() for text in texts), compute))
 
     def images(self, paths: Sequence[Path], width: int) -> Float32:
         def compute(rows: list[int]) -> Batches:
-            return _backbones().encode_images(self.name, [paths[row] for row in rows])
+            from steelyard.learning.tasks.backbones import encode_images
+
+            return encode_images(self.name, [paths[row] for row in rows])
 
         vectors = np.full((len(paths), width), np.nan, np.float32)
         for row, vector in enumerate(self._cached("images", map(_content, paths), compute)):
@@ -48,7 +52,9 @@ class Encoder(Fitted):
 
     def image_width(self) -> int:
         def compute(_: list[int]) -> Batches:
-            return [([0], _backbones().encode_blank_image(self.name))]
+            from steelyard.learning.tasks.backbones import encode_blank_image
+
+            return [([0], encode_blank_image(self.name))]
 
         return len(self._cached("blank image", [b""], compute)[0])
 
@@ -63,6 +69,7 @@ class Encoder(Fitted):
             found = {key: row[0] for key in keys if (row := cache.execute(query, [key]).fetchone())}
             lacking = list({key: row for row, key in enumerate(keys) if key not in found}.values())
             if lacking:
+                _require_extra()
                 with _progress(f"Encoding {what}", len(lacking)) as advance:
                     for positions, vectors in compute(lacking):
                         done = [keys[lacking[position]] for position in positions]
@@ -123,12 +130,9 @@ def _content(path: Path) -> bytes:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
 
 
-def _backbones() -> ModuleType:
-    try:
-        from steelyard.learning.tasks import backbones
-    except ModuleNotFoundError as error:
+def _require_extra() -> None:
+    if not (find_spec("transformers") and find_spec("PIL")):
         raise InputError(
-            f"task.encoder: this needs `{error.name}`. In Steelyard's folder, run "
+            "task.encoder: this needs transformers and pillow. In Steelyard's folder, run "
             '`pip install ".[encoders]"`.'
-        ) from error
-    return backbones
+        )

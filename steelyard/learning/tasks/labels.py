@@ -92,7 +92,9 @@ def fit_labels(settings: TaskSettings, public: Sequence[Records]) -> Labels:
 def _fit_quantity(settings: TaskSettings, public: Sequence[Records]) -> Quantity:
     if settings.label_range:
         return Quantity(scale=Scale.of_range(*settings.label_range))
-    values = np.concatenate([records.numeric_labels().ravel() for records in public] or [[]])
+    values = np.concatenate(
+        [records.numeric_labels().ravel() for records in public] or [np.empty(0)]
+    )
     if not np.isfinite(values).any():
         raise InputError(
             "task.label_range: the label's scale may not come from a silo's rows. Give "

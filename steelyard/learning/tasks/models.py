@@ -71,7 +71,9 @@ def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:
     module.eval()
     try:
         with torch.no_grad(), blaming("model", type(module).__name__):
-            outputs = [module(part.to(weights.device, dtype)) for part in inputs.split(batch)]
+            outputs = [
+                module(part.to(weights.device, dtype)) for part in torch.split(inputs, batch)
+            ]
     finally:
         for part, training in modes.items():
             part.training = training

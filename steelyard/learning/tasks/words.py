@@ -16,7 +16,7 @@ _PLAIN_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,](?:0{1,2}|(\d*[1-9])0?))?")
 
 def key_of(word: str) -> str:
     """The same for `Yes`, `yes ` and `YES`, and for `1`, `01` and `1.0`."""
-    key = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+    key = " ".join(unicodedata.normalize("NFKC", word.replace("\ufeff", "")).casefold().split())
     if number := _PLAIN_NUMBER.fullmatch(key):
         sign, whole, fraction = number.groups()
         return sign + whole + (f".{fraction}" if fraction else "")
