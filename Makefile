@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOWER := .tools/flower
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint schedules soak proto schema deploy-files
+.PHONY: demo test lint schedules soak benchmark scale proto schema deploy-files
 
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
@@ -22,6 +23,17 @@ schedules: $(DEV_INSTALLED)
 
 soak: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.soak
+
+benchmark: $(DEV_INSTALLED) $(FLOWER)/installed
+	$(BIN)/python benchmarks/compare.py $(FLOWER)/bin/python
+
+scale: $(DEV_INSTALLED)
+	$(BIN)/python benchmarks/scale.py
+
+$(FLOWER)/installed:
+	$(PYTHON) -m venv $(FLOWER)
+	$(FLOWER)/bin/python -m pip install --quiet flwr==1.42.0
+	touch $@
 
 proto: $(DEV_INSTALLED)
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=. \

@@ -123,6 +123,8 @@ def test_no_sum_wraps_when_everyone_pushes_the_same_way(federation, direction):
 
 
 def test_the_widest_encoding_never_lowers_sigma():
-    for sigma in np.linspace(3.70e-9, 3.80e-9, 500):
-        for members in 1, 1_000_000:
-            assert Encoding.choose(members, members, sigma * members).sigma >= sigma * members
+    # Just past what 32 bits hold, where the fallback's grid is one notch finer.
+    scale = 129 * 2.0**17
+    weight, sigma = (2**31 - 1 - 50 - 8 * 120 - 1) / scale, 8.06 / scale
+    encoding = Encoding.choose(100, weight, sigma)
+    assert (encoding.scale, encoding.sigma) == (scale, sigma)
