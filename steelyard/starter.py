@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from steelyard.errors import InputError
@@ -161,16 +160,17 @@ def _is_identifier(name: str) -> bool:
 def _column_line(name: str, kind: str | None) -> str:
     if kind:
         return f"    {_scalar(name)}: {kind}"
-    return _line(f"    # {_scalar(name)}: category", "left out: it looks like ids, dates or names")
+    return _line(f"    # {_scalar(name)}: category", "left out: it looks like ids, dates or notes")
 
 
 def _is_quantity(public: Sequence[Records]) -> bool:
-    labels = public[0].given_labels().ravel()
-    if len(words.tally(labels)) <= _MOST_CLASSES:
-        return False
-    if isinstance(public[0], Table):
-        return guess_kind(public[0], public[0].label) == "number"
-    return labels.dtype.kind == "f" and not np.array_equal(labels, labels.round())
+    records = public[0]
+    keys = words.tally(records.given_labels().ravel())
+    fractions = len(keys) > 2 and any("." in key for key in keys)
+    if not isinstance(records, Table):
+        return fractions and records.given_labels().dtype.kind == "f"
+    many = len(keys) > _MOST_CLASSES
+    return (fractions or many) and guess_kind(records, records.label) == "number"
 
 
 def _dealt_silos(silos: int) -> Iterator[str]:

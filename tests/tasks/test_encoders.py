@@ -109,7 +109,7 @@ def test_image_folders_with_stray_files(resnet, tmp_path, caplog):
     images = federation({"main": 1}, data="data", encoder=str(resnet))
     dataset = Dataset(images, tmp_path)
     assert dataset.silo("main-1").inputs.shape == (20, 12)
-    assert dataset.shared.preprocessing.labels.names == ("blue", "red")
+    assert dataset.shared.preprocessing.labels.names == ("blue", "Red")
     assert "'Red/torn.JPG': is not a readable image (1 of 21 rows)" in caplog.text
 
     module = tasks.open_task(images, tmp_path).build()

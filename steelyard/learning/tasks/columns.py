@@ -87,9 +87,11 @@ def guess_kind(public: "Table", name: str) -> ColumnKind | None:
     if all(map(_DATE.match, counts)):
         return None
     common = sorted((count for count in counts.values() if count > 1), reverse=True)
-    if sum(common[:MOST_CATEGORIES]) >= present / 2 and len(counts) <= max(10, present / 3):
+    wordy = np.mean([len(key.split()) for key in counts]) >= 4
+    most = present / 3 if wordy else max(10, present / 3)
+    if sum(common[:MOST_CATEGORIES]) >= present / 2 and len(counts) <= most:
         return "category"
-    return "text" if np.mean([len(key.split()) for key in counts]) >= 4 else None
+    return "text" if wordy and present >= len(sample) / 2 else None
 
 
 def fit_column(name: str, given: Column, public: "Table | None") -> Number | Category | Text:

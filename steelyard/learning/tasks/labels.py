@@ -110,7 +110,8 @@ def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
             "`classes: [no, yes]`, or give labelled public rows in `task.public` or `task.test`."
         )
     labels = [_one_a_row(records, records.given_labels()) for records in public]
-    keys = words.in_order({key for some in labels for key in words.tally(some)})
+    names = {key: name for some in labels for key, name in words.spellings(some).items()}
+    keys = words.in_order(names.keys() - words.MISSING)
     rows = sum(map(len, labels))
     if len(keys) > min(MAX_CLASSES, max(20, rows // 3)):
         raise InputError(
@@ -122,7 +123,7 @@ def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
             f"{public[0].source}: the public rows show fewer than two classes. "
             "List them all in `task.classes`."
         )
-    return {key: (key,) for key in keys}
+    return {names[key]: (key,) for key in keys}
 
 
 def _one_a_row(records: Records, labels: Array) -> Array:

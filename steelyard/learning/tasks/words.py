@@ -25,7 +25,7 @@ def key_of(word: str) -> str:
 
 def name_key(column: str) -> str:
     """The same for `Blood pressure`, `blood_pressure` and `BLOOD PRESSURE `."""
-    return key_of(column.replace("_", " "))
+    return key_of(column.replace("_", " ").strip().strip("'"))
 
 
 def factorise(values: Array) -> tuple[list[str], Indices]:
@@ -44,6 +44,14 @@ def tally(values: Array) -> dict[str, int]:
         key = key_of(word)
         counts[key] = counts.get(key, 0) + count
     return {key: counts[key] for key in in_order(counts.keys() - MISSING)}
+
+
+def spellings(values: Array) -> dict[str, str]:
+    """For each key, the commonest way that it is written. A number is written as its key."""
+    words, which = factorise(values)
+    rarest_first = [words[position] for position in np.argsort(np.bincount(which), kind="stable")]
+    found = {key_of(word): " ".join(word.split()) for word in rarest_first}
+    return {key: key if _PLAIN_NUMBER.fullmatch(key) else word for key, word in found.items()}
 
 
 def in_order(keys: Iterable[str]) -> list[str]:
