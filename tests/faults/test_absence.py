@@ -6,12 +6,12 @@ import shutil
 import numpy as np
 import pytest
 
-from steelyard.errors import StorageError
+from steelyard.errors import InputError, StorageError
 from steelyard.wire.v1.round_pb2 import Reason
 from steelyard_client.silo import RefusedError
 from steelyard_services.cloud.pool_round import Step
 from tests.faults.rig.memory import DEADLINE, GRACE, Federated
-from tests.faults.rig.service import Gate, Trap
+from tests.faults.rig.service import LIFELINE, Gate, Trap
 from tests.harness import Link
 
 HAND_OVERS = 4  # seconds: the fake clock may move once between one step and the next
@@ -198,3 +198,13 @@ def test_real_processes_go_on_without_a_dead_region_and_a_stuck_silo(new_cluster
     assert (pools["a"]["silos"], pools["a"]["left_out"]) == (2, "a-1: still training")
     assert "b-1: its aggregator is missing" in pools["b"]["failure"]
     assert "b-1: its aggregator is missing" in cluster.log("cloud")
+
+
+def test_under_up_a_run_that_every_silo_refuses_ends_with_the_reason(new_cluster):
+    cluster = new_cluster({"a": 1})
+    task = cluster.bundle("a-1").folder / "task.py"
+    task.write_text(task.read_text().replace("Linear(100", "Linear(99"))
+    cluster.start("cloud", options=["--lifeline", LIFELINE])
+    cluster.start_rest()
+    assert cluster.exit_code("cloud") == InputError.exit_code
+    cluster.wait_for_line("cloud", "a-1: the model is not its task's")

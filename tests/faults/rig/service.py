@@ -14,6 +14,9 @@ from pathlib import Path
 from steelyard_cli.main import main
 from tests.processes import report_in
 
+LIFELINE = "900"
+"""A pipe that stays open, as that of `steelyard up` does."""
+
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
@@ -88,6 +91,7 @@ class Trap:
 def run(words, traps, out, log):
     for stream in 1, 2:
         os.dup2(log.fileno(), stream)
+    os.dup2(os.pipe()[0], int(LIFELINE))
     for trap in traps:
         trap.lay(out)
     sys.exit(main(words))
