@@ -1,0 +1,54 @@
+"""Every release opens the ledgers and checkpoints of all earlier ones."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from steelyard.bundle import FEDERATION, LEDGER
+from steelyard.federation import load_federation
+from steelyard.federation.topology import Topology
+from steelyard.learning.steering import Steering
+from steelyard.privacy import ledger
+from steelyard.privacy.consent import Consent
+from steelyard_services.cloud import checkpoint
+from steelyard_services.cloud.machine import Cloud
+from steelyard_services.cloud.report import render_report
+from tests.faults.formats.freeze import EXPECTED, UNOPENED
+from tests.harness import LAYOUT
+
+
+def thawed(name, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "formats" / name, tmp_path / name)
+    topology = Topology(load_federation(folder / FEDERATION))
+    return folder, topology, json.loads((folder / EXPECTED).read_text())
+
+
+@pytest.mark.parametrize("version", range(1, ledger.FORMAT + 1))
+def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(tmp_path, version):
+    folder, topology, expected = thawed(f"ledger-{version}", tmp_path)
+    with closing(ledger.Ledger.open(folder / LEDGER)) as opened:
+        opened.limit_to(Consent.asked_by(topology, "a-1"))
+        assert opened.spent == expected["spent"]
+        assert opened.debit(UNOPENED) == bytes(range(32))
+    statement = ledger.read_statement(folder / LEDGER)
+    assert [charge.round for charge in statement.charges] == [1, 2, 1]
+    assert statement.spent == pytest.approx(expected["spent"] + 0.1**2)
+
+
+@pytest.mark.parametrize("schedule", ["constant", "channel"])
+@pytest.mark.parametrize("version", range(1, checkpoint.FORMAT + 1))
+def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
+    folder, topology, expected = thawed(f"checkpoint-{version}-{schedule}", tmp_path)
+    steering, now = Steering(topology, np.zeros(len(expected["model"]), np.float32)), 0
+    store = checkpoint.Store(folder, topology.federation.fingerprint)
+    cloud = Cloud(steering, LAYOUT, lambda model: None, store, lambda: now)
+    assert steering.server.model.tolist() == expected["model"]
+    assert cloud.directory.spent[topology.pool_of("a-1")][0] == pytest.approx(expected["spent"])
+    for now in 0, 10**6:  # noqa: B007
+        cloud.tick()
+    report = json.loads(render_report(cloud.directory, cloud.history, cloud.journal.run, "done"))
+    assert [entry["silos"] for entry in report["rounds"]] == [3, 3, 2]
