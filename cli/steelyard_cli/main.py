@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
 from steelyard.errors import SteelyardError
 
-INTERRUPTED = 130
+INTERRUPTED, READER_LEFT = 130, 141
 
 COMMANDS = {
     "demo": "train a built-in federation on this machine",
@@ -47,9 +48,14 @@ def main(argv: Sequence[str] | None = None) -> int:
                 module.add_arguments(command)
                 command.set_defaults(run=module.run)
         args = parser.parse_args(words or ["--help"])
-        return args.run(args) or 0
+        code = args.run(args) or 0
+        sys.stdout.flush()
+        return code
     except SteelyardError as error:
         print(f"steelyard: {error}", file=sys.stderr)
         return error.exit_code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again
+        return READER_LEFT
     except KeyboardInterrupt:
         return INTERRUPTED

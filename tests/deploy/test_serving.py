@@ -15,7 +15,7 @@ import pytest
 from steelyard import errors
 from steelyard.logs import JsonFormatter, TextFormatter, speak_as
 from steelyard.testbed.provisioning import free_ports
-from steelyard_cli.main import INTERRUPTED
+from steelyard_cli.main import INTERRUPTED, READER_LEFT
 from tests.deploy.images import ROOT
 from tests.processes import STEELYARD, steelyard, wait_until, write_federation
 
@@ -76,7 +76,16 @@ def test_a_last_error_is_a_log_line_too(made):
     assert "--health-port" in last["message"]
 
 
+def test_a_reader_that_leaves_causes_no_traceback(made):
+    command = [*STEELYARD, "fingerprint", made / "cloud"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", READER_LEFT)
+
+
 def test_every_exit_code_is_documented():
     kinds = [kind for kind in vars(errors).values() if hasattr(kind, "exit_code")]
     listed = re.findall(r"(?m)^\| (\d+) \|", (ROOT / "docs" / "monitoring.md").read_text())
-    assert {0, INTERRUPTED} | {kind.exit_code for kind in kinds} <= set(map(int, listed))
+    assert {0, INTERRUPTED, READER_LEFT} | {kind.exit_code for kind in kinds} <= set(
+        map(int, listed)
+    )
