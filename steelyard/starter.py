@@ -66,6 +66,9 @@ def draft_federation(
     if paths[0].is_dir():
         task.setdefault("encoder", IMAGE_ENCODER)
     elif paths[0].suffix.lower() != ".npz":
+        if len(paths) > 1 and "label" not in task:
+            # It shows which line is the header, so that no row of a silo can be taken for it.
+            raise InputError("--label: with a file for each silo, name the column to predict.")
         task.setdefault("label", _guess_label(paths[0], task))
     make_folder(folder)  # paths lead through it
     shared = Shared(_validated(task), folder, names[0])

@@ -20,7 +20,8 @@ from steelyard.federation import Federation
 from steelyard.federation.fields import suggest
 from steelyard.federation.topology import Topology
 from steelyard.learning import tasks
-from steelyard.privacy.accounting import epsilon_for
+from steelyard.learning.tasks.dataset import Dataset
+from steelyard.privacy.accounting import epsilon_for, format_epsilon
 from steelyard.privacy.clipping import Terms
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger, blank_ledger, read_statement
@@ -90,13 +91,16 @@ def _check_ledger(path: Path, topology: Topology, name: str) -> str:
     if not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
         raise StorageError(f"{path}: cannot be written. Check the disk and its permissions.")
     mu, delta = math.sqrt(statement.spent), topology.federation.privacy.delta
-    spent = f"epsilon {epsilon_for(mu, delta):.4g} of {epsilon_for(terms.budget, delta):.4g} spent"
+    budget = round(epsilon_for(terms.budget, delta), 6)
+    spent = f"epsilon {format_epsilon(epsilon_for(mu, delta))} of {format_epsilon(budget)} spent"
     if mu >= _SPENT_UP * terms.budget:
         raise BudgetError(f"{path}: {spent}, so this silo can train no more.")
     return spent
 
 
 def _check_learning(federation: Federation, folder: Path, names: list[str]) -> Iterator[Finding]:
+    from steelyard.learning.tasks.rows import as_rows, keep_workers_from_forking
+
     loaded: dict[str, Rows] = {}
 
     def public() -> str:
@@ -104,11 +108,16 @@ def _check_learning(federation: Federation, folder: Path, names: list[str]) -> I
         return f"preprocessing {task.meaning.hex()[:16]}, which must be the same at every member"
 
     def data(name: str) -> str:
-        rows = loaded[name] = tasks.silo_rows(federation, folder, name)
+        dataset = Dataset(federation, folder)
+        keep_workers_from_forking(dataset)
+        # Not `silo_rows`, which under `unit: record` only logs what is refused here.
+        rows = loaded[name] = as_rows(dataset.seated(name))
         shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"
-        found = f"{name}: {len(rows):,} rows of {shape} features"
-        if len(rows) and not rows.targets.is_floating_point() and rows.targets.ndim == 1:
-            counts = [count for _, count in sorted(Counter(rows.targets.tolist()).items())]
+        found = f"{name}: {rows.count:,} rows of {shape} features"
+        if rows.count and not rows.targets.is_floating_point() and rows.targets.ndim == 1:
+            counts = [
+                count for _, count in sorted(Counter(rows.targets[rows.present].tolist()).items())
+            ]
             found += f", in {len(counts)} class(es): {' + '.join(map(str, counts[:12]))}"
         return found
 
@@ -118,7 +127,7 @@ def _check_learning(federation: Federation, folder: Path, names: list[str]) -> I
     for name in names:
         yield _finding("data", partial(data, name))
     if loaded:
-        name = max(loaded, key=lambda name: len(loaded[name]))
+        name = max(loaded, key=lambda name: loaded[name].count)
         yield _finding("task", lambda: _train_once(federation, folder, name, loaded[name]))
 
 
@@ -139,7 +148,7 @@ def _train_once(federation: Federation, folder: Path, name: str, rows: "Rows") -
     if errors:
         cause = errors[0].exc_info and errors[0].exc_info[1]
         raise InputError(errors[0].getMessage() + (f": {cause!r}" if cause else ""))
-    if len(rows) and not payload[: len(model)].any():
+    if rows.count and not payload[: len(model)].any():
         raise InputError("task: a round of training left the model as it was. Check `task.train`.")
     if seconds > federation.training.deadline:
         raise InputError(f"training.deadline: a round took {seconds:.3g} seconds here. Raise it.")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from steelyard.learning.tasks.records import EMPTY_SEAT
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -15,6 +17,18 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @property
+    def present(self) -> Tensor:
+        """Which seats hold a row. Under `unit: record` an unusable row leaves its seat empty."""
+        targets = self.targets
+        empty = targets.isnan() if targets.is_floating_point() else targets == EMPTY_SEAT
+        return ~(empty.flatten(1).all(1) if empty.ndim > 1 else empty)
+
+    @property
+    def count(self) -> int:
+        """Of the seats that hold a row."""
+        return int(self.present.sum())
 
 
 def accuracy(outputs: Tensor, targets: Tensor) -> float | None:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context
 from functools import cache
 from statistics import NormalDist
 from typing import Any
 
 import jinja2
 
-from steelyard.privacy.accounting import mu_for
+from steelyard.privacy.accounting import format_epsilon, mu_for
 from steelyard.report_page import charts
 from steelyard.report_page.charts import Point, line_chart, thinned
 
@@ -80,7 +79,7 @@ def _percent(share: float) -> str:
 
 def _rounded_up(epsilon: float) -> str:
     """A privacy cost is never shown as smaller than it is."""
-    return f"{Context(4, ROUND_CEILING).create_decimal(repr(epsilon)).normalize():f}"
+    return format_epsilon(epsilon, 4).rstrip("0").rstrip(".")
 
 
 def _counted(count: int, noun: str) -> str:

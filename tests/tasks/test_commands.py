@@ -67,7 +67,7 @@ def test_init_takes_nothing_from_the_sites_rows(tmp_path, capsys):
                 tmp_path / f"{site}.csv", [[*r[:4], seed, r[5]] for r in patients(count, seed)]
             )
         (tmp_path / "federation.yaml").unlink(missing_ok=True)
-        command(capsys, "init", "lyon.csv", "lima.csv", *options)
+        command(capsys, "init", "lyon.csv", "lima.csv", "--label", "outcome", *options)
         return (tmp_path / "federation.yaml").read_text()
 
     assert written(1) == written(2)

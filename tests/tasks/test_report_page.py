@@ -46,7 +46,7 @@ def show(browser, tmp_path, report):
 def test_the_page_shows_the_run(browser, result):
     browser.get((result.out / "report.html").as_uri())
     assert texts(browser, ".tile dd") == [
-        "1 of 1",
+        "1 with 1 spent",
         "Each row",
         f"{round(100 * result.accuracy, 1):g}%",
         "10 of 10",
@@ -85,7 +85,7 @@ def test_it_fits_a_phone(browser, result):
 def test_a_run_with_nothing_to_show(browser, result, tmp_path):
     empty = {"rounds": [], "accuracy": None, "epsilon": 0.0, "status": "stopped"}
     show(browser, tmp_path, result.report | empty)
-    assert texts(browser, ".tile dd") == ["0 of 1", "Each row", "not measured", "0 of 10"]
+    assert texts(browser, ".tile dd") == ["1 with 0 spent", "Each row", "not measured", "0 of 10"]
     assert not texts(browser, "svg")
 
 
@@ -103,6 +103,6 @@ def test_a_long_run_with_gaps_stays_small(browser, result, tmp_path):
 
 def test_epsilon_is_rounded_up_and_a_weak_budget_is_called_so(result):
     page = render_page(result.report | {"epsilon": 0.50001, "epsilon_budget": 30})
-    assert "<b>0.5001</b> of 30" in page
+    assert "<b>30</b> with 0.5001 spent" in page
     assert "gives little protection" in page
     assert "gives little protection" not in render_page(result.report)

@@ -160,7 +160,9 @@ CELL = st.one_of(
 @settings(max_examples=600)
 def test_the_fast_splitter_changes_no_cell(rows, block):
     def split():
-        table, lines = csv_file._split_blocks("table", "\n".join(rows), ",", 2, 0)
+        table, lines = csv_file._split_blocks(
+            "table", "\n".join(rows), (["a", "b"], ",", 0), csv_file._records
+        )
         return [[cell.strip() for cell in row.values()] for row in table.to_pylist()], list(lines)
 
     with mock.patch.multiple(csv_file, _BLOCK_LINES=block, tolerate=mock.DEFAULT):

@@ -1,10 +1,9 @@
 """Running a frozen Hugging Face model. Only safetensors weights load, and no code from the hub.
 
-A row's vector must not depend on the other rows, even by rounding, which varies with a batch's
-shape. So a text is padded by its own length alone, and a short batch is filled up.
+Rows are encoded one by one. In a batch, rounding would depend on a row's seat and on the padding,
+and so on the other rows.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -19,55 +18,35 @@ from torch import Tensor
 
 from steelyard.arrays import Float32
 from steelyard.errors import InputError
-from steelyard.learning.tasks.encoding import Batches
+from steelyard.learning.tasks.encoding import Vectors
 
 _MOST_TOKENS = 256
-_TOKEN_STEP = 8
-_BATCH_TOKENS = 1024
-_BATCH_IMAGES = 4
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def encode_texts(name: str, texts: Sequence[str]) -> Batches:
+def encode_texts(name: str, texts: Sequence[str]) -> Vectors:
     """The mean over a text's tokens of the last hidden state, scaled to length 1."""
     tokenizer, model = _load(name, "AutoTokenizer"), _load_model(name)
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     most = min(_MOST_TOKENS, tokenizer.model_max_length)
-    padding = tokenizer.pad_token_id or 0
-    with _encoding(name, "text"):
-        # Tokenisers read all of a text before they cut it.
-        cut = [text[: 20 * most] for text in texts]
-        tokens = [
-            ids or [padding] for ids in tokenizer(cut, truncation=True, max_length=most).input_ids
-        ]
-    by_length = defaultdict(list)
-    for row, ids in enumerate(tokens):
-        by_length[min(most, len(ids) + -len(ids) % _TOKEN_STEP)].append(row)
-    for length, rows in by_length.items():
-        size = _BATCH_TOKENS // length
-        for start in range(0, len(rows), size):
-            batch = rows[start : start + size]
-            filled = [tokens[row] for row in _filled(batch, size)]
-            inputs = torch.tensor([ids + [padding] * (length - len(ids)) for ids in filled])
-            mask = torch.arange(length) < torch.tensor([[len(ids)] for ids in filled])
-            inputs, mask = inputs.to(_DEVICE), mask.to(_DEVICE)
-            with _encoding(name, "text"):
-                states = model(input_ids=inputs, attention_mask=mask.long()).last_hidden_state
-            yield batch, _unit_vectors((states * mask[..., None]).sum(1))[: len(batch)]
+    for row, text in enumerate(texts):
+        with _encoding(name, "text"):
+            # Tokenisers read all of a text before they cut it.
+            ids = tokenizer(text[: 20 * most], truncation=True, max_length=most).input_ids
+            tokens = torch.tensor([ids or [0]], device=_DEVICE)
+            states = model(input_ids=tokens).last_hidden_state
+        yield row, _unit_vector(states[0].mean(0))
 
 
-def encode_images(name: str, paths: Sequence[Path]) -> Batches:
+def encode_images(name: str, paths: Sequence[Path]) -> Vectors:
     """The pooled last feature map or, from a transformer, the first token, scaled to length 1."""
-    for start in range(0, len(paths), _BATCH_IMAGES):
-        rows = range(start, min(start + _BATCH_IMAGES, len(paths)))
-        images = {row: image for row in rows if (image := open_image(paths[row]))}
-        if images:
-            vectors = _image_vectors(name, _filled(list(images.values()), _BATCH_IMAGES))
-            yield list(images), vectors[: len(images)]
+    for row, path in enumerate(paths):
+        if image := open_image(path):
+            yield row, _image_vector(name, image)
 
 
 def encode_blank_image(name: str) -> Float32:
-    return _image_vectors(name, [Image.new("RGB", (64, 64))])
+    return _image_vector(name, Image.new("RGB", (64, 64)))
 
 
 def open_image(path: Path) -> Image.Image | None:
@@ -87,21 +66,17 @@ def open_image(path: Path) -> Image.Image | None:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
-def _image_vectors(name: str, images: list[Image.Image]) -> Float32:
+def _image_vector(name: str, image: Image.Image) -> Float32:
     processor, model = _load(name, "AutoImageProcessor"), _load_model(name)
     model = getattr(model, "vision_model", model)
     with _encoding(name, "images"):
-        pixels = processor(images, return_tensors="pt").pixel_values
+        pixels = processor([image], return_tensors="pt").pixel_values
         states = model(pixels.to(_DEVICE, memory_format=torch.channels_last)).last_hidden_state
-    return _unit_vectors(states.mean((2, 3)) if states.ndim == 4 else states[:, 0])
+    return _unit_vector(states[0].mean((1, 2)) if states.ndim == 4 else states[0, 0])
 
 
-def _filled(batch: list[Any], size: int) -> list[Any]:
-    return batch + batch[:1] * (size - len(batch))
-
-
-def _unit_vectors(vectors: Tensor) -> Float32:
-    return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
+def _unit_vector(vector: Tensor) -> Float32:
+    return torch.nn.functional.normalize(vector.float(), dim=0).cpu().numpy()
 
 
 @lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ from steelyard.arrays import Float32
 from steelyard.errors import InputError
 from steelyard.federation.task import Column, ColumnKind
 from steelyard.learning.tasks import words
-from steelyard.learning.tasks.records import Fitted, log, quoted
+from steelyard.learning.tasks.records import Fitted, log, quoted, refuse
 from steelyard.learning.tasks.scaling import Scale
 
 if TYPE_CHECKING:
@@ -65,8 +65,9 @@ class Category(Fitted):
         cure = "Correct it, or list the column's `categories` in `task.columns`."
         # Rare categories are to be expected, but a column of nothing else is coded another way.
         if len(unknown) > 20 and not len(known):
-            raise InputError(f"{problem}. {cure}")
-        log.warning("%s: read as missing. %s", problem, cure)
+            refuse(f"{problem}. {cure}")
+        else:
+            log.warning("%s: read as missing. %s", problem, cure)
 
 
 class Text(Fitted):

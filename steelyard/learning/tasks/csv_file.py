@@ -1,12 +1,9 @@
-"""Splitting a CSV file into cells.
-
-The header row alone decides the delimiter, and a malformed row is skipped without its neighbours.
-"""
+"""Splitting a CSV file into cells. A malformed row is skipped without its neighbours."""
 
 import csv
 import io
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,14 +15,21 @@ import pyarrow.csv
 
 from steelyard.arrays import Indices
 from steelyard.errors import InputError
-from steelyard.learning.tasks.records import quoted, tolerate
+from steelyard.learning.tasks.records import quoted, refuse, tolerate
 from steelyard.learning.tasks.words import name_key
 
 DELIMITERS = ",;\t|"
 MAX_COLUMNS = 20_000
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
+_HEADER_BYTES = 2**22
 _BLOCK_LINES = 10_000
+
+Header = tuple[list[str], str, int]
+"""The names, the delimiter, and the count of lines up to the header's end."""
+Record = tuple[int, int, list[str] | None]
+"""Its first line, the line after its last, and its cells or None if it is malformed."""
+Parser = Callable[[list[str], str, int], Iterator[Record]]
 
 csv.field_size_limit(2**31 - 1)
 
@@ -37,6 +41,8 @@ class Sheet:
     lines: Indices
     """Where each row starts in the file, counting from 1."""
     delimiter: str
+    body: range
+    """The lines below the header."""
 
     @cached_property
     def positions(self) -> dict[str, list[int]]:
@@ -50,64 +56,92 @@ class Sheet:
 def read_sheet(
     path: Path, encoding: str, wanted: Collection[str], header: Sequence[str] | None = None
 ) -> Sheet:
-    """The header row is the first that names the most of `wanted`, unless `header` gives one."""
+    """The header row is the first that names all of `wanted`, unless `header` gives one."""
     text = _read_text(path, encoding)
-    *opening, _ = f"{text}\n".split("\n", _HEADER_LINES)
-    opening = [f"{line}\n" for line in opening]
-    if header:
-        names, delimiter, skipped = _given_header(path, opening, header)
-    else:
-        names, delimiter, skipped = _find_header(opening, {name_key(name) for name in wanted})
+    opening = _opening(text)
+    found = _given_header(path, opening, header) if header else _find_header(opening, wanted)
+    return _split(path, text, found, _records)
+
+
+def read_sheet_by_lines(
+    path: Path, encoding: str, wanted: Collection[str], header: Sequence[str] | None, delimiter: str
+) -> Sheet:
+    """One line is one row, and none changes how another is read. `delimiter` is for `header`."""
+    text = _read_text(path, encoding)
+    opening = _opening(text)
+    if not header:
+        return _split(path, text, _find_header(opening, wanted), _single_lines)
+    if text.strip() and (seen := _given_header(path, opening, header)[1]) != delimiter:
+        refuse(f"{path}: separates cells with {seen!r}. With no header row, use {delimiter!r}.")
+    return _split(path, text, (list(header), delimiter, 0), _single_lines)
+
+
+def _opening(text: str) -> list[str]:
+    return [f"{line}\n" for line in text[:_HEADER_BYTES].split("\n")[:_HEADER_LINES]]
+
+
+def _split(path: Path, text: str, header: Header, records: Parser) -> Sheet:
+    names, delimiter, skipped = header
     if not any(names):
         raise InputError(f"{path}: is empty. Even a table with no rows needs its header row.")
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{path}: has over {MAX_COLUMNS:,} columns. Save it as .npz instead.")
-    body = text[sum(map(len, opening[:skipped])) :].rstrip("\n")
-    table = _split_regular(body, delimiter, len(names))
+    rest = text[sum(map(len, _opening(text)[:skipped])) :]
+    body, width = rest.removesuffix("\n"), len(names)
+    table = _split_regular(body, delimiter, width)
     if table is None:
-        table, lines = _split_blocks(path, body, delimiter, len(names), skipped)
+        table, lines = _split_blocks(path, body, header, records)
     else:
         lines = np.arange(len(table))
-    return Sheet(names, table.columns, lines + skipped + 1, delimiter)
+    below = range(skipped + 1, skipped + 1 + (body.count("\n") + 1 if rest else 0))
+    return Sheet(names, table.columns, lines + below.start, delimiter, below)
 
 
 def _read_text(path: Path, encoding: str) -> str:
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{path}: save this table as `CSV UTF-8`, and name that file.")
     try:
-        return path.read_text(encoding)
+        try:
+            return path.read_text(encoding)
+        except UnicodeError:
+            refuse(
+                f"{path}: is not {encoding.removesuffix('-sig').upper()} text. Save it as `CSV "
+                "UTF-8`, or name its encoding in `task.encoding`, such as cp1252 or utf-16."
+            )
+            return path.read_text(encoding, errors="replace")
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{path}: is not {encoding.removesuffix('-sig').upper()} text. Save it as `CSV UTF-8`, "
-            "or name its encoding in `task.encoding`, such as cp1252 or utf-16."
-        ) from error
 
 
-def _find_header(opening: list[str], wanted: set[str]) -> tuple[list[str], str, int]:
-    """The names, the delimiter, and the count of lines up to the header's end."""
+def _find_header(opening: list[str], names: Collection[str]) -> Header:
+    """The earliest line that fits, so that no row below it has a say. Or else the nearest miss."""
+    wanted = {name_key(name) for name in names}
+    delimiters, least = DELIMITERS, 0
+    if len(wanted) < 2:
+        # Only public rows get here. A title may match so little too, but is narrower than a row.
+        delimiters = _steadiest_delimiter(opening)
+        widths = Counter(_filled(cells) for _, _, cells in _records(opening, delimiters))
+        least = max((width for width in widths if width > 1), key=widths.__getitem__, default=1)
+    best: tuple[tuple[int, int], Header] = (0, 0), ([], ",", 0)
+    for start in range(len(opening)):
+        for delimiter in delimiters:
+            _, end, cells = next(_records(opening, delimiter, start))
+            found = [cell.strip() for cell in cells or ()]
+            named, matches = sum(map(bool, found)), len(wanted & set(map(name_key, found)))
+            wide = _filled(found) >= least and named > least / 2
+            if wide and matches == len(wanted):
+                return found, delimiter, end
+            if (merit := (matches, wide and min(named, 2))) > best[0]:
+                best = merit, (found, delimiter, end)
+    return best[1]
 
-    def merit(candidate: tuple[list[str], str, int]) -> tuple[int, int]:
-        keys = {name_key(name) for name in candidate[0]}
-        # With little to look for, a title may match too, but a header has more words.
-        words = sum(any(map(str.isalpha, key)) for key in keys) if len(wanted) < 2 else 0
-        return len(keys & wanted), words
 
-    best: tuple[list[str], str, int] = ([], ",", 0)
-    for delimiter in DELIMITERS if wanted else _steadiest_delimiter(opening):
-        for _, end, cells in _records(opening, delimiter):
-            candidate = ([cell.strip() for cell in cells or ()], delimiter, end)
-            if not any(best[0]) or merit(candidate) > merit(best):
-                best = candidate
-            if len(wanted) > 1 and merit(best)[0] == len(wanted):
-                return best
-    return best
+def _filled(cells: list[str] | None) -> int:
+    """The count of cells up to the last that holds something."""
+    return max((n for n, cell in enumerate(cells or (), 1) if cell.strip()), default=0)
 
 
-def _given_header(
-    path: Path, opening: list[str], header: Sequence[str]
-) -> tuple[list[str], str, int]:
+def _given_header(path: Path, opening: list[str], header: Sequence[str]) -> Header:
     delimiter = _steadiest_delimiter(opening)
     rows = [(end, cells) for _, end, cells in _records(opening, delimiter) if cells]
     if not rows:
@@ -117,7 +151,7 @@ def _given_header(
     if set(keys) < set(expected) or keys == expected:
         return first, delimiter, end
     if set(keys) == set(expected) or max(len(cells) for _, cells in rows) < len(header):
-        raise InputError(
+        refuse(
             f"{path}: its columns are not the {len(header)} that `task.header` lists, in that "
             f"order: {', '.join(map(quoted, header))}. Make them so. Rows to predict may instead "
             "start with a header row that leaves the label out."
@@ -158,9 +192,11 @@ def _split_regular(body: str, delimiter: str, width: int) -> pa.Table | None:
 
 
 def _split_blocks(
-    path: Path, body: str, delimiter: str, width: int, skipped: int
+    path: Path, body: str, header: Header, records: Parser
 ) -> tuple[pa.Table, Indices]:
     """Block by block, so that an odd row slows only its neighbours."""
+    names, delimiter, skipped = header
+    width = len(names)
     lines = io.StringIO(f"{body}\n").readlines()
     tables: list[pa.Table] = []
     starts: list[int] = []
@@ -171,7 +207,7 @@ def _split_blocks(
         table = _split_regular("".join(lines[first:last])[:-1], delimiter, width)
         if table is None:
             rows = []
-            for start, end, cells in _records(lines, delimiter, first):
+            for start, end, cells in records(lines, delimiter, first):
                 if cells is None or (len(cells) > width and "".join(cells[width:]).strip()):
                     malformed.append(start)
                 else:
@@ -193,7 +229,8 @@ def _split_blocks(
             f"{path}, line {skipped + malformed[0] + 1}: the row has more cells than the "
             f"{width} in the header, or a quote that does not close",
             "left out",
-            f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it.",
+            f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it. "
+            "Under `unit: record`, no cell of a silo's own file may hold a line break.",
         )
     return pa.concat_tables(tables), np.array(starts, np.intp)
 
@@ -202,11 +239,13 @@ def _numbered(width: int) -> list[str]:
     return [str(position) for position in range(width)]
 
 
-def _records(
-    lines: list[str], delimiter: str, start: int = 0
-) -> Iterator[tuple[int, int, list[str] | None]]:
-    """Each record's first line, the line after its last, and its cells or None if malformed."""
+def _single_lines(lines: list[str], delimiter: str, start: int) -> Iterator[Record]:
+    for position in range(start, len(lines)):
+        cells = next(csv.reader([lines[position]], delimiter=delimiter, skipinitialspace=True))
+        yield position, position + 1, None if "\n" in "".join(cells) else cells
 
+
+def _records(lines: list[str], delimiter: str, start: int = 0) -> Iterator[Record]:
     def parse(first: int, last: int, *, strict: bool = False) -> Any:
         source = map(lines.__getitem__, range(first, last))
         return csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)

@@ -63,7 +63,7 @@ class Shared:
         records = self._parts["data"]
         if records is None:
             raise InputError("task.data: name a data set to deal out, or give each silo `data`.")
-        return labelled(records, self._labels)
+        return labelled(records, self._labels)[:2]
 
     @cached_property
     def dealt_features(self) -> tuple[Array, Array]:
@@ -119,6 +119,7 @@ class Dataset:
         sample = next(filter(None, names), None) or next(filter(None, own), None)
         if not (sample or settings.prepared or (settings.train and settings.model not in HEADS)):
             raise InputError("task.data: name a data set to deal out, or give each silo `data`.")
+        self._refuse_private_as_public()
         stamps = tuple(_stamp(folder / name) for name in (*names, settings.prepared) if name)
         if settings.loader:
             stamps += tuple(_stamp(path) for path in sorted(folder.glob("*.py")))
@@ -145,29 +146,65 @@ class Dataset:
         }
 
     def silo(self, name: str) -> Examples:
+        """The silo's usable rows."""
+        return self._read_silo(name)[0]
+
+    def seated(self, name: str) -> Examples:
+        """Under `unit: record`, each row where its file has it, and empty seats between.
+
+        Rounding depends on a row's seat, so a row that is left out must not move the others up.
+        """
+        examples, seats, count = self._read_silo(name)
+        by_record = self.federation.privacy.unit == "record"
+        return examples.seated(seats, count) if by_record else examples
+
+    def _read_silo(self, name: str) -> tuple[Examples, Array, int]:
+        """Its rows, their seats and the count of seats."""
         silo = self.federation.silos[name]
         if self.settings.prepared:
-            source = (self.folder / self.settings.prepared).with_name(SILO_ROWS)
-            examples = read_examples(source)
+            examples = read_examples((self.folder / self.settings.prepared).with_name(SILO_ROWS))
         elif silo.data:
-            source, preprocessing = self.folder / silo.data, self.shared.preprocessing
-            examples = preprocessing.examples(preprocessing.reader.read(source))
-            if not len(examples):
-                log.warning("%s: holds no usable rows, so `%s` adds only noise.", source, name)
+            return self._read_own_file(name, self.folder / silo.data)
         elif self.settings.data:
-            return self._usual_deal[name]
+            examples = self._usual_deal[name]
         elif self.settings.train and self.shared.reader.kind == "loader":
-            return Examples(np.empty((0, 0), np.float32), np.empty(0, np.int64))
+            examples = Examples(np.empty((0, 0), np.float32), np.empty(0, np.int64))
         else:
             raise InputError(
                 f"regions: the silo `{name}` has no data. Give it `data`, or deal out `task.data`."
             )
-        if self.federation.privacy.unit == "record" and len(examples) > (silo.rows or np.inf):
+        return examples, np.arange(len(examples)), len(examples)
+
+    def _read_own_file(self, name: str, source: Path) -> tuple[Examples, Array, int]:
+        preprocessing, declared = self.shared.preprocessing, self.federation.silos[name].rows
+        by_record, reader = self.federation.privacy.unit == "record", preprocessing.reader
+        records = reader.read_rows_apart(source) if by_record else reader.read(source)
+        examples, kept = preprocessing.usable(records)
+        if not len(examples):
+            log.warning("%s: holds no usable rows, so `%s` adds only noise.", source, name)
+        if by_record and declared and len(examples) > declared:
             raise InputError(
-                f"{source}: holds {len(examples):,} rows, but `{name}` declares {silo.rows:,}. "
+                f"{source}: holds {len(examples):,} rows, but `{name}` declares {declared:,}. "
                 "Under `unit: record` a silo may hold no more than it declares. Raise its `rows`."
             )
-        return examples
+        seats, count = records.seats()
+        return examples, seats[kept], count
+
+    def _refuse_private_as_public(self) -> None:
+        settings = self.settings
+        public = {"public": settings.public, "test": settings.test}
+        if not (settings.public and settings.test) and not settings.loader:
+            public["data"] = settings.data  # some of its rows are public
+        paths = {key: (self.folder / name).resolve() for key, name in public.items() if name}
+        for silo in self.federation.silos.values():
+            for key, path in paths.items() if silo.data else ():
+                own = (self.folder / str(silo.data)).resolve()
+                linked = own.exists() and path.exists() and own.samefile(path)
+                if linked or own.is_relative_to(path) or path.is_relative_to(own):
+                    raise InputError(
+                        f"task.{key}: {public[key]} overlaps the private `data` of `{silo.name}`, "
+                        "and what is fitted on it would leave the silo. Keep the two apart."
+                    )
 
     @cached_property
     def _usual_deal(self) -> dict[str, Examples]:

@@ -16,7 +16,7 @@ from steelyard.errors import InputError, StorageError
 from steelyard.files import PRIVATE
 from steelyard.learning.tasks.records import Fitted
 
-Batches = Iterable[tuple[list[int], Float32]]
+Vectors = Iterable[tuple[int, Float32]]
 """Positions among the items asked for, with their vectors. An unreadable item is left out."""
 
 
@@ -31,7 +31,7 @@ class Encoder(Fitted):
         return cls(name=str((folder / name).resolve()) if (folder / name).is_dir() else name)
 
     def texts(self, texts: Sequence[str]) -> Float32:
-        def compute(rows: list[int]) -> Batches:
+        def compute(rows: list[int]) -> Vectors:
             from steelyard.learning.tasks.backbones import encode_texts
 
             return encode_texts(self.name, [texts[row] for row in rows])
@@ -39,7 +39,7 @@ class Encoder(Fitted):
         return np.stack(self._cached("texts", (text.encode() for text in texts), compute))
 
     def images(self, paths: Sequence[Path], width: int) -> Float32:
-        def compute(rows: list[int]) -> Batches:
+        def compute(rows: list[int]) -> Vectors:
             from steelyard.learning.tasks.backbones import encode_images
 
             return encode_images(self.name, [paths[row] for row in rows])
@@ -51,15 +51,15 @@ class Encoder(Fitted):
         return vectors
 
     def image_width(self) -> int:
-        def compute(_: list[int]) -> Batches:
+        def compute(_: list[int]) -> Vectors:
             from steelyard.learning.tasks.backbones import encode_blank_image
 
-            return [([0], encode_blank_image(self.name))]
+            return [(0, encode_blank_image(self.name))]
 
         return len(self._cached("blank image", [b""], compute)[0])
 
     def _cached(
-        self, what: str, contents: Iterable[bytes], compute: Callable[[list[int]], Batches]
+        self, what: str, contents: Iterable[bytes], compute: Callable[[list[int]], Vectors]
     ) -> list[Float32]:
         """An item that cannot be encoded gets an empty vector."""
         prefix = f"{what}\0{self._identity()}\0".encode()
@@ -71,14 +71,12 @@ class Encoder(Fitted):
             if lacking:
                 _require_extra()
                 with _progress(f"Encoding {what}", len(lacking)) as advance:
-                    for positions, vectors in compute(lacking):
-                        done = [keys[lacking[position]] for position in positions]
-                        new = dict(zip(done, map(np.ndarray.tobytes, vectors), strict=True))
-                        # Batch by batch, so that an interrupted run keeps what it has done.
-                        with cache:
-                            cache.executemany("REPLACE INTO features VALUES (?, ?)", new.items())
-                        found |= new
-                        advance(len(new))
+                    for position, vector in compute(lacking):
+                        key = keys[lacking[position]]
+                        found[key] = vector.tobytes()
+                        with cache:  # at once, so that an interrupted run keeps what it has done
+                            cache.execute("REPLACE INTO features VALUES (?, ?)", (key, found[key]))
+                        advance(1)
         return [np.frombuffer(found.get(key, b""), np.float32) for key in keys]
 
     def _identity(self) -> str:
@@ -126,8 +124,8 @@ def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
 def _content(path: Path) -> bytes:
     try:
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    except OSError:
+        return b""  # no image either, which affects only this row
 
 
 def _require_extra() -> None:

@@ -67,16 +67,20 @@ class Preprocessing(Fitted):
         return features.reshape(len(features), *self.shape) if self.shape else features
 
     def examples(self, records: Records) -> Examples:
-        """The rows that have a known label and finite features."""
-        records, targets = labelled(records, self.labels)
+        return self.usable(records)[0]
+
+    def usable(self, records: Records) -> tuple[Examples, Array]:
+        """The rows that have a known label and finite features, and which of `records` they are."""
+        records, targets, kept = labelled(records, self.labels)
         examples = Examples(self.features(records), targets)
         usable = usable_rows(records, examples.inputs)
-        return examples if usable.all() else examples.take(usable)
+        return examples if usable.all() else examples.take(usable), kept[usable]
 
 
-def labelled(records: Records, labels: Labels) -> tuple[Records, Array]:
+def labelled(records: Records, labels: Labels) -> tuple[Records, Array, Array]:
+    """The rows that have a known label, their targets, and which of `records` they are."""
     targets, known = labels.encode(records)
-    return (records, targets) if known.all() else (records.take(known), targets[known])
+    return records if known.all() else records.take(known), targets[known], np.flatnonzero(known)
 
 
 def usable_rows(records: Records, features: Array) -> Array:

@@ -2,6 +2,9 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
@@ -18,7 +21,12 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = NDArray[Any]
 
+EMPTY_SEAT = -(2**62)
+"""The whole-number target of a seat that holds no row. Otherwise it is NaN."""
+
 log = logging.getLogger("steelyard.data")
+
+_forgiving = ContextVar("forgiving", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +50,10 @@ class Records:
     def place(self, row: int) -> str:
         """Where the owner of the file finds this row."""
         return f"row {row + 1}"
+
+    def seats(self) -> tuple[Array, int]:
+        """Each row's position in its source, as it was read, and how many positions there are."""
+        return np.arange(len(self)), len(self)
 
     def locations(self) -> tuple[str, Array]:
         """A heading, and what names each row in a table of predictions."""
@@ -84,6 +96,17 @@ class Examples:
     def take(self, rows: Array) -> "Examples":
         return Examples(self.inputs[rows], self.targets[rows])
 
+    def seated(self, seats: Array, count: int) -> "Examples":
+        """These rows at these positions among `count`, of which the others are empty."""
+        if len(seats) == count:
+            return self
+        spread = []
+        for values in self.inputs, self.targets:
+            empty = np.nan if values.dtype.kind == "f" else EMPTY_SEAT
+            spread.append(np.full((count, *values.shape[1:]), empty, values.dtype))
+            spread[-1][seats] = values
+        return Examples(*spread)
+
 
 class Fitted(BaseModel):
     """A public value that is stored with the model."""
@@ -97,6 +120,10 @@ class Reader(Fitted):
     @abstractmethod
     def read(self, path: Path) -> Records:
         """A silo's rows, or rows to predict, which need no labels."""
+
+    def read_rows_apart(self, path: Path) -> Records:
+        """A silo's rows under `unit: record`, where no row may change how another is read."""
+        return self.read(path)
 
     def read_public(self, path: Path) -> Parts:
         """Public rows, or a testbed's whole data set."""
@@ -114,11 +141,28 @@ class Reader(Fitted):
         return records.inputs
 
 
+@contextmanager
+def forgiving() -> Iterator[None]:
+    """For a silo that starts under `unit: record`: staying away would tell about one row."""
+    token = _forgiving.set(True)
+    try:
+        yield
+    finally:
+        _forgiving.reset(token)
+
+
+def refuse(message: str) -> None:
+    """Stop for something that rows hold. While `forgiving`, this only logs it."""
+    if not _forgiving.get():
+        raise InputError(message)
+    log.error("%s", message)
+
+
 def tolerate(bad: int, total: int, problem: str, effect: str, cure: str) -> None:
     """A few bad rows affect only themselves. Many mean that the file is being misread."""
     if bad > max(2, total // 10):
-        raise InputError(f"{problem} ({bad:,} of {total:,} rows). {cure}")
-    if bad:
+        refuse(f"{problem} ({bad:,} of {total:,} rows). {cure}")
+    elif bad:
         log.warning("%s (%s of %s rows): %s. %s", problem, f"{bad:,}", f"{total:,}", effect, cure)
 
 

@@ -1,6 +1,7 @@
 """Each member's rows, as tensors."""
 
 import multiprocessing
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +12,27 @@ from steelyard.federation.schema import Federation
 from steelyard.learning.task import Rows
 from steelyard.learning.tasks.dataset import Dataset
 from steelyard.learning.tasks.models import open_task
-from steelyard.learning.tasks.records import Examples
+from steelyard.learning.tasks.records import Examples, forgiving
 
 
 def silo_rows(federation: Federation, folder: Path, silo_name: str) -> Rows:
-    """For a silo's own process."""
+    """For a silo's own process. Under `unit: record`, what a row holds never stops it."""
     dataset = Dataset(federation, folder)
+    keep_workers_from_forking(dataset)
+    with forgiving() if federation.privacy.unit == "record" else nullcontext():
+        return as_rows(dataset.seated(silo_name))
+
+
+def keep_workers_from_forking(dataset: Dataset) -> None:
+    """A DataLoader forks its workers by default, and gRPC does not survive a fork."""
     if dataset.settings.functions:
-        # A DataLoader forks its workers by default, and gRPC does not survive a fork.
         multiprocessing.set_start_method("forkserver", force=True)
         multiprocessing.set_forkserver_preload(["torch"])
-    return _as_rows(dataset.silo(silo_name))
 
 
 def public_test_rows(federation: Federation, folder: Path) -> Rows | None:
     test = Dataset(federation, folder).shared.test
-    return None if test is None else _as_rows(test)
+    return None if test is None else as_rows(test)
 
 
 class Testbed:
@@ -44,12 +50,12 @@ class Testbed:
         self.task = open_task(federation, folder)
         self.test = public_test_rows(federation, folder)
         dealt = set(dataset.dealer.names if dataset.dealer else ())
-        self._own = {n: _as_rows(dataset.silo(n)) for n in federation.silos if n not in dealt}
+        self._own = {n: as_rows(dataset.silo(n)) for n in federation.silos if n not in dealt}
 
     def deal(self, rng: np.random.Generator) -> dict[str, Rows]:
-        rows = self._own | {name: _as_rows(hand) for name, hand in self._dataset.deal(rng).items()}
+        rows = self._own | {name: as_rows(hand) for name, hand in self._dataset.deal(rng).items()}
         return {name: rows[name] for name in self._dataset.federation.silos}
 
 
-def _as_rows(examples: Examples) -> Rows:
+def as_rows(examples: Examples) -> Rows:
     return Rows(torch.from_numpy(examples.inputs), torch.from_numpy(examples.targets))

@@ -60,7 +60,10 @@ class Transform(Fitted):
         with np.errstate(over="ignore", invalid="ignore"):
             for start in range(0, len(features), step):
                 scaled = (features[start : start + step].reshape(-1, len(mean)) - mean) * gain
-                result[start : start + step] = scaled if projection is None else scaled @ projection
+                if projection is not None:
+                    # Not `@`, whose rounding depends on a row's place among the others.
+                    scaled = np.einsum("rf,fc->rc", np.ascontiguousarray(scaled), projection)
+                result[start : start + step] = scaled
         return result
 
 

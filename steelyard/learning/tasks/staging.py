@@ -25,7 +25,7 @@ def stage(
     dataset = Dataset(federation, folder)
     preprocessing, test = dataset.shared.preprocessing, dataset.shared.test
     # Everything is read before anything is written, so that bad input leaves nothing half made.
-    rows = {name: dataset.silo(name) for name in silo_dirs}
+    rows = {name: dataset.seated(name) for name in silo_dirs}
     references, code = _gather_code(dataset.settings, folder)
 
     write_file(cloud_dir / _PREPROCESSING, preprocessing.model_dump_json().encode())

@@ -14,7 +14,7 @@ from steelyard.federation.fields import suggest
 from steelyard.federation.task import Mark
 from steelyard.learning.tasks import numbers
 from steelyard.learning.tasks.csv_file import Sheet
-from steelyard.learning.tasks.records import Array, Records, quoted, tolerate
+from steelyard.learning.tasks.records import Array, Records, quoted, refuse, tolerate
 from steelyard.learning.tasks.scaling import Scale
 from steelyard.learning.tasks.words import name_key
 
@@ -49,6 +49,9 @@ class Table(Records):
 
     def place(self, row: int) -> str:
         return f"line {self.sheet.lines[self.inputs[row]]}"
+
+    def seats(self) -> tuple[Array, int]:
+        return self.sheet.lines[self.inputs] - self.sheet.body.start, len(self.sheet.body)
 
     def locations(self) -> tuple[str, Array]:
         return "line", self.sheet.lines[self.inputs]
@@ -124,7 +127,7 @@ class Table(Records):
             doubtful = np.flatnonzero(numbers.could_be_thousands(cells, marks))
             settled = self._too_large_for_thousands(cells, scales[name])
             for row in np.setdiff1d(doubtful, settled)[:1]:
-                raise InputError(
+                refuse(
                     f"{self.source}, line {self.sheet.lines[row]}: {quoted(cells[row].as_py())} in "
                     f"column {quoted(name)} could have decimals or thousands. Name the decimal "
                     'mark in `task`, as `decimal: "."` or `decimal: ","`, or save the file with '

@@ -17,6 +17,7 @@ from steelyard.learning.tasks.words import ABSENT, key_of, look_up, name_key
 
 # Arrow is imported only to read a file, which a provisioned member never does.
 if TYPE_CHECKING:
+    from steelyard.learning.tasks.csv_file import Sheet
     from steelyard.learning.tasks.table import Table
 
 
@@ -30,7 +31,8 @@ class TableReader(Reader):
     text_width: int = 0
     header: tuple[str, ...] | None = None
     decimal: Mark | None = None
-    public_marks: dict[str, Mark] = Field(default_factory=dict)
+    public_delimiter: str = ","
+    public_mark: Mark | None = None
     """The decimal mark that the public rows showed, for files with the same delimiter."""
     encoding: str
     given: dict[str, Column] | None = Field(None, exclude=True)
@@ -52,12 +54,26 @@ class TableReader(Reader):
 
     def read(self, path: Path) -> "Table":
         from steelyard.learning.tasks.csv_file import read_sheet
+
+        return self._table(path, read_sheet(path, self.encoding, self._wanted(), self.header))
+
+    def read_rows_apart(self, path: Path) -> "Table":
+        from steelyard.learning.tasks.csv_file import read_sheet_by_lines
+
+        delimiter = "\t" if path.suffix.lower() == ".tsv" else self.public_delimiter
+        sheet = read_sheet_by_lines(path, self.encoding, self._wanted(), self.header, delimiter)
+        return self._table(path, sheet)
+
+    def _wanted(self) -> set[str]:
+        return {self.label, *(self.given or ()), *(column.name for column in self.columns)}
+
+    def _table(self, path: Path, sheet: "Sheet") -> "Table":
         from steelyard.learning.tasks.table import Table
 
-        wanted = {self.label, *(self.given or ()), *(column.name for column in self.columns)}
-        sheet = read_sheet(path, self.encoding, wanted, self.header)
-        mark = self.decimal or self.public_marks.get(sheet.delimiter)
-        return Table.of(path, sheet, self.label, mark)
+        alike = sheet.delimiter == self.public_delimiter
+        return Table.of(
+            path, sheet, self.label, self.decimal or (self.public_mark if alike else None)
+        )
 
     def read_public(self, path: Path) -> Parts:
         """Here, and never in a silo's own file, the cells may decide the decimal mark."""
@@ -94,10 +110,13 @@ class TableReader(Reader):
         if self.encoder and not texts:
             raise InputError("task.encoder: no column holds text. Mark one `text` in `columns`.")
         text_width = self.encoder.texts([""]).shape[1] if self.encoder else 0
-        marks = {table.sheet.delimiter: table.mark} if table and table.declared_mark else {}
-        return self.model_copy(
-            update={"columns": columns, "text_width": text_width, "public_marks": marks}
-        )
+        fitted: dict[str, object] = {"columns": columns, "text_width": text_width}
+        if table:
+            fitted |= {
+                "public_delimiter": table.sheet.delimiter,
+                "public_mark": table.declared_mark,
+            }
+        return self.model_copy(update=fitted)
 
     def shape(self) -> tuple[int, ...]:
         return (sum(c.width for c in self.columns if c.kind != "text") + self.text_width,)

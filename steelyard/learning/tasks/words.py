@@ -19,7 +19,8 @@ def key_of(word: str) -> str:
     key = " ".join(unicodedata.normalize("NFKC", word.replace("\ufeff", "")).casefold().split())
     if number := _PLAIN_NUMBER.fullmatch(key):
         sign, whole, fraction = number.groups()
-        return sign + whole + (f".{fraction}" if fraction else "")
+        size = whole + (f".{fraction}" if fraction else "")
+        return size if size == "0" else sign + size
     return key
 
 

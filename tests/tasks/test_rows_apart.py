@@ -1,0 +1,111 @@
+"""Under `unit: record`, what one row holds changes no other row, no seat and no start-up."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from steelyard.errors import InputError
+from steelyard.learning import tasks
+from steelyard.learning.local import Learner
+from steelyard.privacy.clipping import Terms
+from tests.tasks.helpers import command, federation
+
+HEADER = ["age", "note", "y"]
+PIECES = [*',;\t|". -', '""', "1,5", "1.234", "1e400", "yes", "\0", "\udce9", *HEADER]
+
+
+def site(name="site.csv", rows=60, **task):
+    table = {"label": "y", "classes": ["no", "yes"], "columns": {"age": {"range": [0, 2000]}}}
+    regions = {"main": [{"name": "site", "data": name, "rows": rows}]}
+    return federation(regions, {"unit": "record"}, **(table if name == "site.csv" else {}) | task)
+
+
+def lines_of(delimiter):
+    rows = [[str(20 + n), "height 5'11\"" * (n == 50), ["no", "yes"][n % 2]] for n in range(60)]
+    return [delimiter.join(row) for row in rows]
+
+
+def read(folder, lines, **task):
+    (folder / "site.csv").write_text("\n".join(lines) + "\n", errors="surrogateescape")
+    return tasks.silo_rows(site(**task), folder, "site")
+
+
+@pytest.mark.parametrize("form", [",", ";", "no header"])
+@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(line=st.lists(st.sampled_from(PIECES)).map("".join), seat=st.integers(0, 59))
+@example(line='30,"see notes,no', seat=3)
+@example(line="30;asked about x,age,y,z;no", seat=5)
+@example(line="note,note,y", seat=0)
+@example(line="y,note,age", seat=0)
+@example(line="age;note;y", seat=0)
+@example(line="30,Jos\udce9,no", seat=5)
+@example(line="1.234;ok;no", seat=5)
+@example(line="", seat=59)
+def test_any_line_changes_only_its_own_seat(tmp_path, form, line, seat):
+    lines = lines_of(form if len(form) == 1 else ",")
+    head, task = ([form.join(HEADER)], {}) if len(form) == 1 else ([], {"header": HEADER})
+    before = read(tmp_path, head + lines, **task)
+    after = read(tmp_path, head + lines[:seat] + [line] + lines[seat + 1 :], **task)
+    others = torch.arange(60) != seat
+    assert before.count == len(before) == len(after) == 60
+    assert torch.equal(after.inputs[others], before.inputs[others])
+    assert torch.equal(after.targets[others], before.targets[others])
+
+
+def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
+    def payload(rows):
+        learner = Learner(site(), tasks.open_task(site(), tmp_path), rows, "site")
+        return learner.payload(np.zeros(4, np.float32), Terms(1.0))
+
+    lines = [",".join(HEADER), *lines_of(",")]
+    dense = payload(read(tmp_path, lines))
+    spaced = read(tmp_path, [*lines[:30], "", ",,", *lines[30:], "Total,,"])
+    assert (len(spaced), spaced.count) == (63, 60)
+    np.testing.assert_allclose(payload(spaced), dense, atol=1e-7)
+    assert not caplog.text
+    staged = tasks.stage(site(), tmp_path, tmp_path / "cloud", {"site": tmp_path / "site"})
+    assert torch.equal(tasks.silo_rows(staged, tmp_path / "site", "site").present, spaced.present)
+
+
+def test_what_a_starting_silo_only_logs_is_refused_elsewhere(tmp_path, caplog):
+    lines = [",".join(HEADER), *lines_of(",")]
+    assert read(tmp_path, lines[:40] + ["30,,perhaps"] * 21).count == 39
+    assert "the label `perhaps`" in caplog.text
+    with pytest.raises(InputError, match="the label `perhaps`"):
+        tasks.Testbed(site(), tmp_path)
+
+
+@pytest.mark.parametrize(("first_x", "first_y"), [(0, -0.0), (np.nan, 0), (0, 7)])
+def test_an_array_row_changes_only_its_own_seat(tmp_path, first_x, first_y):
+    x, y = np.random.default_rng(0).normal(size=(100, 21)), np.arange(100.0) % 2
+    np.savez(tmp_path / "public.npz", x=x, y=y)
+    found = []
+    for x[0, 0], y[0] in (1, 0), (first_x, first_y):
+        np.savez(tmp_path / "site.npz", x=x, y=y)
+        arrays = site("site.npz", 100, test="public.npz", components=5)
+        found.append(tasks.silo_rows(arrays, tmp_path, "site"))
+    assert torch.equal(found[0].inputs[1:], found[1].inputs[1:])
+    assert torch.equal(found[0].targets[1:], found[1].targets[1:])
+
+
+@pytest.mark.parametrize("key", ["public", "test", "data"])
+@pytest.mark.parametrize("name", ["site.csv", "./link.csv", "."])
+def test_a_silos_own_file_cannot_be_named_as_public(tmp_path, key, name):
+    read(tmp_path, [",".join(HEADER), *lines_of(",")])
+    (tmp_path / "link.csv").hardlink_to(tmp_path / "site.csv")
+    with pytest.raises(InputError, match=f"^task.{key}: .* overlaps the private `data` of `site`"):
+        tasks.open_task(site(**{key: name}), tmp_path)
+
+
+def test_init_takes_no_row_for_the_header(tmp_path, capsys):
+    rows = "".join(f"P{n},Alice Smith{n},HIV,outcome\n" for n in range(30))
+    paths = [tmp_path / "lyon.csv", tmp_path / "lima.csv"]
+    for path in paths:
+        path.write_text(f",name,diagnosis,outcome\n{rows}")
+    out = "--out", tmp_path / "federation.yaml"
+    assert "--label" in command(capsys, "init", *paths, *out, code=2).err
+    command(capsys, "init", *paths, *out, "--label", "outcome")
+    assert "diagnosis: {}" in out[1].read_text()
+    assert "HIV" not in out[1].read_text()
