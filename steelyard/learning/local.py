@@ -66,9 +66,9 @@ class Learner:
 def declared_rows(federation: Federation, silo_name: str, rows: Rows) -> int:
     """The count that `unit: record` divides by. With more rows, a payload could pass the radius."""
     declared = federation.silos[silo_name].rows
-    if declared is None or len(rows) > declared:
+    if declared is None or rows.count > declared:
         raise InputError(
             f"regions: under `unit: record`, `{silo_name}` must declare at least the "
-            f"{len(rows):,} rows that it holds. Set its `rows`."
+            f"{rows.count:,} rows that it holds. Set its `rows`."
         )
     return declared

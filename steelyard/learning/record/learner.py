@@ -60,7 +60,7 @@ class RecordLearner:
         return self._by_shape[shape]
 
     def payload(self, rows: Rows, declared_rows: int, terms: Terms) -> Float64:
-        """At the module's current weights. `rows` may be fewer than declared, never more."""
+        """At the module's current weights. Empty seats aside, `rows` may not pass the declared."""
         payload = np.zeros(self._clipping.payload_size(self._parameters))
         # Gradients point against the update, so they are compared with minus the reference.
         centre = None
@@ -70,10 +70,10 @@ class RecordLearner:
         bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches())
         if bad_rows:
             cause = sieve.error or "their gradient is not finite"
-            log.error("%d of %d rows count as zero: %s", bad_rows, len(rows), cause)
+            log.error("%d of %d rows count as zero: %s", bad_rows, rows.count, cause)
         if self._clipping.share:
             # A row that was declared but is not there has no disagreement.
-            payload[-1] -= (declared_rows - len(rows)) * self._clipping.disagreement_scale
+            payload[-1] -= (declared_rows - rows.count) * self._clipping.disagreement_scale
         payload *= _SUM_MARGIN / declared_rows
         return payload
 

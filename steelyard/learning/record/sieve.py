@@ -34,21 +34,23 @@ class Sieve:
         for start in range(0, len(rows), size):
             batch = Rows(rows.inputs[start:][:size], rows.targets[start:][:size])
             count = len(batch)
+            if not batch.count:
+                continue
             # Asked before any real row runs, so that no row decides whether its batch is lost.
             if count not in self._usable:
                 self._usable[count] = bool(self._attempt(batch, range(0)))
             if self._usable[count]:
                 yield from self._sift(batch, range(count))
             else:
-                yield [], torch.ones(count, dtype=torch.bool)
+                yield [], batch.present
 
     def _sift(self, batch: Rows, seats: range) -> Iterator[Batch]:
         if pieces := self._attempt(batch, seats):
             counted = torch.zeros(len(batch), dtype=torch.bool)
             counted[seats.start : seats.stop] = True
-            yield pieces, counted
+            yield pieces, counted & batch.present
         elif len(seats) == 1:
-            yield [], torch.ones(1, dtype=torch.bool)
+            yield [], batch.present[seats.start : seats.stop]
         else:
             yield from self._sift(batch, seats[: len(seats) // 2])
             yield from self._sift(batch, seats[len(seats) // 2 :])
@@ -56,6 +58,8 @@ class Sieve:
     def _attempt(self, batch: Rows, seats: range) -> list[Piece]:
         inputs = _seated(batch.inputs, seats, self._filler.inputs)
         targets = _seated(batch.targets, seats, self._filler.targets)
+        empty = ~batch.present
+        inputs[empty], targets[empty] = self._filler.inputs, self._filler.targets
         try:
             return self._gradients(inputs, targets)
         except (Exception, SystemExit) as error:
