@@ -1,7 +1,9 @@
 """MNIST under `unit: record`: a 784-64-10 MLP in 10 silos at epsilon 1, with default rates."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from experiments.common import data_options, federation, print_table, write_mnist
@@ -24,7 +26,8 @@ def results(folder: Path) -> Iterator[list[object]]:
         result = simulate(hospitals(schedule), folder, seeds=3)
         each = ", ".join(f"{100 * accuracy:.2f}" for accuracy in result.accuracies)
         yield [schedule, "simulate", f"{100 * (result.accuracy or 0):.2f} ({each})", result.epsilon]
-        report = run_testbed(hospitals(schedule), folder, folder / schedule, None)
+        with redirect_stdout(sys.stderr):
+            report = run_testbed(hospitals(schedule), folder, folder / schedule, None)
         yield [schedule, "up", f"{100 * report['accuracy']:.2f}", report["epsilon"]]
 
 

@@ -16,6 +16,7 @@ from steelyard.learning.record import RecordLearner
 from steelyard.learning.record.gradients import RowByRow, Vectorised
 from steelyard.learning.record.pieces import Outer
 from steelyard.learning.task import Rows, Task
+from steelyard.learning.tasks.records import EMPTY_SEAT
 from steelyard.privacy.clipping import Clipping, Terms
 
 ROWS, WIDTH = 12, 6
@@ -266,6 +267,22 @@ def test_a_model_that_changes_its_input_leaves_the_rows_alone():
     rows = rows_of()
     learner_of(nn.Sequential(nn.ReLU(inplace=True), head())).payload(rows, ROWS, Terms(1))
     assert torch.equal(rows.inputs, rows_of().inputs)
+
+
+@pytest.mark.parametrize("name", ["mlp", "branching"])
+def test_empty_seats_add_nothing_and_do_not_count_as_rows(name, caplog):
+    module, federation, seated = built(name), federation_of("channel"), rows_of(2 * ROWS)
+    task, terms, model = Task(lambda: module), terms_for(module), read_parameters(module)
+    packed = Rows(seated.inputs[::2].clone(), seated.targets[::2].clone())
+    seated.inputs[1::2], seated.targets[1::2] = math.nan, EMPTY_SEAT
+    learner = Learner(federation, task, seated, "a")
+    before = learner.payload(model, terms)
+    expected = Learner(federation, task, packed, "a").payload(model, terms)
+    np.testing.assert_allclose(before, expected, atol=1e-7)
+    seated.targets[0] = EMPTY_SEAT
+    after = Learner(federation, task, seated, "a").payload(model, terms)
+    assert 0 < np.linalg.norm(after - before) <= 2 / ROWS
+    assert not caplog.text
 
 
 def test_a_silo_with_no_rows_sends_no_update_and_no_disagreement():
