@@ -12,9 +12,8 @@ def score(federation: Federation, value: float) -> str:
     return f"{name} {value:.1%}" if name == "accuracy" else f"{name} {value:.3f}"
 
 
-def round_line(federation: Federation, entry: Mapping[str, Any]) -> str:
-    rounds = str(federation.training.rounds)
-    parts = [f"round {entry['round']:>{len(rounds)}}/{rounds}", f"{entry['silos']} silos"]
+def round_line(federation: Federation, entry: Mapping[str, Any], rounds: int) -> str:
+    parts = [f"round {entry['round']:>{len(str(rounds))}}/{rounds}", f"{entry['silos']} silos"]
     if entry["accuracy"] is not None:
         parts.append(score(federation, entry["accuracy"]))
     parts.append(f"epsilon {format_epsilon(entry['epsilon'])}")

@@ -170,8 +170,7 @@ async def _redial(channel: grpc.aio.Channel, server: str, spoke: Spoke) -> NoRet
 
 async def _dial_once(channel: grpc.aio.Channel, spoke: Spoke) -> tuple[str, bool]:
     """Why the link ended, and whether one side turned the other away."""
-    call: grpc.aio.StreamStreamCall[Any, Any]
-    call = channel.stream_stream(f"/{SERVICE}/{METHOD}")()
+    call: Any = channel.stream_stream(f"/{SERVICE}/{METHOD}")()
     try:
         await call.wait_for_connection()
         await _pump(

@@ -188,12 +188,25 @@ def test_a_volume_never_gives_up_its_ledger(run, tmp_path):
     assert not (volume / "rows.csv").exists() and not (volume / "loaded").exists()
 
 
+def test_loading_again_removes_only_what_is_no_longer_sent(run, tmp_path):
+    volume = tmp_path / "made" / "silos" / "a-1"
+    tls = key_fingerprint(Bundle(volume).certificate.public_key())
+    before = set(volume.iterdir())
+    for name in "no/p.png", "yes/p.png":
+        (volume / "loaded").touch()
+        files = {"sent.json": json.dumps([name]).encode(), name: b"image"}
+        volumes.receive(volume, tls, io.BytesIO(archive_of(**files)))
+    assert list(volume.rglob("p.png")) == [volume / "yes/p.png"]
+    assert before < set(volume.iterdir())
+    assert not (volume / "loaded").exists()
+
+
 def test_a_failed_load_leaves_no_second_ledger_and_can_be_repeated(run, tmp_path, monkeypatch):
     status = {"status": {"containerStatuses": [{"name": "silo", "state": {"running": {}}}]}}
     kubectl = tmp_path / "kubectl"
     kubectl.write_text(
         f"#!/bin/sh\nif [ $2 = get ]; then echo '{json.dumps(status)}'; "
-        "else /bin/cat > sent.tar; exit $CODE; fi\n"
+        "else /bin/cat >> sent.tar; exit $CODE; fi\n"
     )
     kubectl.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -203,9 +216,11 @@ def test_a_failed_load_leaves_no_second_ledger_and_can_be_repeated(run, tmp_path
         assert "another process" in run("volume load made/silos/a-1", 3)
     for code, exit_code, is_sent in ("1", 5, True), ("0", 0, True), ("0", 0, False):
         monkeypatch.setenv("CODE", code)
+        Path("sent.tar").unlink(missing_ok=True)
         run("volume load made/silos/a-1", exit_code)
         assert not (folder / "ledger.sqlite").exists()
-        with tarfile.open("sent.tar") as archive:
+        with tarfile.open("sent.tar", ignore_zeros=True) as archive:
+            assert ("loaded" in archive.getnames()) == (not exit_code)
             assert "rows.npz" in archive.getnames() and "identity.key" not in archive.getnames()
             assert ("ledger.sqlite" in archive.getnames()) == is_sent
     assert len(read_statement(folder / "ledger.sqlite.moved").charges) == 1

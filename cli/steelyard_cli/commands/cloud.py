@@ -31,8 +31,8 @@ def _serve(args: argparse.Namespace, options: Options) -> Coroutine[Any, Any, No
     bundle.member("cloud")  # a wrong bundle is reported without waiting for torch
     from steelyard_services.cloud.service import serve_cloud
 
-    def on_round(entry: dict[str, Any]) -> None:
-        line = round_line(bundle.federation, entry)
+    def on_round(entry: dict[str, Any], rounds: int) -> None:
+        line = round_line(bundle.federation, entry, rounds)
         if log.isEnabledFor(logging.INFO):
             log.info("%s", line)
         elif args.log_format == "text":

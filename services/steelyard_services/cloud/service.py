@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 async def serve_cloud(
-    bundle: Bundle, out: Path, options: Options, on_round: Callable[[Entry], None]
+    bundle: Bundle, out: Path, options: Options, on_round: Callable[[Entry, int], None]
 ) -> None:
     federation, member = bundle.federation, bundle.member("cloud")
     place = introduce(bundle, member)
@@ -67,7 +67,7 @@ async def _run_rounds(
     outputs: Outputs,
     options: Options,
     place: Place,
-    on_round: Callable[[Entry], None],
+    on_round: Callable[[Entry, int], None],
 ) -> None:
     news = asyncio.Event()
     cloud.on_news = news.set
@@ -83,7 +83,7 @@ async def _run_rounds(
         if cloud.history is not history:
             outputs.publish_round(cloud)
             with suppress(BrokenPipeError):  # a reader that left must not stop the run
-                on_round(cloud.history.last)
+                on_round(cloud.history.last, cloud.steering.schedule.rounds)
     if cloud.out_of_budget and cloud.history.lines:
         log.warning("the run ends early: every silo's budget is spent")
 

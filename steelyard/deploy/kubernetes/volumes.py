@@ -4,13 +4,16 @@ A real ledger is never in a Secret, from which a lost volume would get a fresh b
 onto the volume once, by its owner, and nothing here makes or replaces one.
 """
 
+import io
 import json
 import logging
 import shutil
 import subprocess
 import tarfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -36,6 +39,8 @@ SECRET_FILES = (
 )
 LOADED = "loaded"
 """A file that marks the volume as complete."""
+SENT = "sent.json"
+"""The names of the files of the last transfer."""
 
 _POLL_SECONDS = 1
 _START_SECONDS = 600
@@ -94,17 +99,25 @@ def load(found: Bundle, namespace: str) -> None:
             # From here on nothing can spend from this copy, even if the transfer is cut.
             found.ledger_path.rename(folder / MOVING)
             sync_folder(folder)
-        with (
-            subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as sender,
-            suppress(BrokenPipeError),  # the receiver says why it left
-        ):
-            _pack(folder, sender.stdin)
-        if sender.returncode:
-            raise NetworkError(
-                f"{folder}: {pod} did not take it (see above). Nothing is lost: run this again."
-            )
+        _send(command, folder, partial(_pack, folder))
         if (folder / MOVING).exists():
             (folder / MOVING).rename(folder / MOVED)
+            sync_folder(folder)
+    # Only now may the pod spend: no copy of its ledger is left that could be sent elsewhere.
+    _send(command, folder, lambda archive: archive.addfile(tarfile.TarInfo(LOADED)))
+
+
+def _send(command: list[str], folder: Path, fill: Callable[[tarfile.TarFile], None]) -> None:
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as sender,
+        suppress(BrokenPipeError),  # the receiver says why it left
+        tarfile.open(fileobj=sender.stdin, mode="w|", dereference=True) as archive,
+    ):
+        fill(archive)
+    if sender.returncode:
+        raise NetworkError(
+            f"{folder}: its pod did not take it (see above). Nothing is lost: run this again."
+        )
 
 
 def receive(volume: Path, tls: str, stream: IO[bytes]) -> None:
@@ -122,11 +135,22 @@ def receive(volume: Path, tls: str, stream: IO[bytes]) -> None:
                     raise InputError(f"{entry.name!r} is not a file of a bundle.")
                 if str(name) == bundle.LEDGER:
                     _receive_ledger(volume / name, content.read())
+                elif str(name) == SENT:
+                    _begin_transfer(volume, content.read())
                 else:
                     with replacing(volume / name, PRIVATE) as file:
                         shutil.copyfileobj(content, file)
     except tarfile.TarError as error:
         raise NetworkError(f"the transfer was cut short: {error}.") from error
+
+
+def _begin_transfer(volume: Path, names: bytes) -> None:
+    """Remove what was sent before and is not now, or a renamed image would count twice."""
+    (volume / LOADED).unlink(missing_ok=True)
+    before = json.loads(read_file(volume / SENT)) if (volume / SENT).exists() else []
+    for name in set(before) - set(json.loads(names)):
+        (volume / name).unlink(missing_ok=True)
+    write_file(volume / SENT, names, PRIVATE)
 
 
 def _receive_ledger(path: Path, content: bytes) -> None:
@@ -146,16 +170,21 @@ def _receive_ledger(path: Path, content: bytes) -> None:
         )
 
 
-def _pack(folder: Path, stream: IO[bytes] | None) -> None:
-    with tarfile.open(fileobj=stream, mode="w|", dereference=True) as archive:
-        for path in sorted(folder.rglob("*")):
-            name = path.relative_to(folder)
-            stays = name.parts[0] in (*SECRET_FILES, "runs") or name.name.startswith(bundle.LEDGER)
-            if path.is_file() and not stays:
-                archive.add(path, name.as_posix())
-        if (folder / MOVING).exists():
-            archive.add(folder / MOVING, bundle.LEDGER)
-        archive.addfile(tarfile.TarInfo(LOADED))
+def _pack(folder: Path, archive: tarfile.TarFile) -> None:
+    files = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    names = [
+        name.as_posix()
+        for name in files
+        if name.parts[0] not in (*SECRET_FILES, "runs", LOADED, SENT)
+        and not name.name.startswith(bundle.LEDGER)
+    ]
+    listing, entry = json.dumps(names).encode(), tarfile.TarInfo(SENT)
+    entry.size = len(listing)
+    archive.addfile(entry, io.BytesIO(listing))
+    for name in names:
+        archive.add(folder / name, name)
+    if (folder / MOVING).exists():
+        archive.add(folder / MOVING, bundle.LEDGER)
 
 
 def _running_container(kubectl: list[str], pod: str) -> str:
