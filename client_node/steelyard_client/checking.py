@@ -48,7 +48,7 @@ def check_bundle(bundle: Bundle, address: str | None) -> Iterator[Finding]:
         "file", f"{name} in {federation.name}, fingerprint {federation.fingerprint.hex()}"
     )
     yield _finding("keys", lambda: _check_keys(bundle, name))
-    yield _finding("ledger", lambda: _check_ledger(bundle.ledger_path, topology, name))
+    yield _finding("ledger", lambda: _check_ledger(bundle, topology, name))
     yield from _check_learning(federation, bundle.folder, [name])
     # Last, as the task may fork, and gRPC does not survive that.
     aggregator = Member("aggregator", topology.region_of[name])
@@ -82,7 +82,9 @@ def _check_keys(bundle: Bundle, name: str) -> str:
     return f"the file lists this identity, and its certificate lasts until {expiry:%Y-%m-%d}"
 
 
-def _check_ledger(path: Path, topology: Topology, name: str) -> str:
+def _check_ledger(bundle: Bundle, topology: Topology, name: str) -> str:
+    bundle.check_ledger_stayed()
+    path = bundle.ledger_path
     statement = read_statement(path)
     # A copy of the terms, since opening the ledger itself would lock a running silo out.
     with closing(blank_ledger(statement.consent)) as connection:

@@ -156,6 +156,10 @@ class TaskSettings(Section):
         return "R²" if self.objective == "regression" else "accuracy"
 
     @property
+    def reads_images(self) -> bool:
+        return bool(self.encoder and not self.label)
+
+    @property
     def functions(self) -> dict[str, str]:
         """The user's own code, by key."""
         named = {key: getattr(self, key) for key in ("model", "loader", "loss", "train")}

@@ -42,7 +42,10 @@ class Learner:
         self._declared = declared_rows(federation, silo_name, rows)
         self._buffers = Buffers(self._module)
         self._trainer = RecordLearner(federation, task, self._module)
-        self._trainer.prepare(self._rows)
+        gradients = self._trainer.prepare(self._rows)
+        if federation.task and federation.task.reads_images:
+            # Files have no fixed order, so an image has no seat to keep. Alone, it needs none.
+            gradients.batch = 1
 
     def payload(self, model: Float32, terms: Terms) -> Float64:
         """Failed training gives a zero update: dropping out would tell something about the data."""

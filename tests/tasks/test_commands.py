@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import steelyard
-from steelyard.bundle import Bundle
+from steelyard.bundle import MOVED, Bundle
 from steelyard.federation import load_federation, render_federation
 from steelyard.learning import tasks
 from steelyard.learning.simulator import Simulator
@@ -176,6 +176,8 @@ def test_check_tries_keys_ledger_and_link_and_spends_nothing(tmp_path, capsys):
         assert list(found) == ["keys", "ledger", "link"]
         assert "raises epsilon" in found["ledger"]
         assert "holds another federation file" in found["link"]
+        (silo / MOVED).touch()
+        assert "moved to a cluster" in failures(silo)["ledger"]
     finally:
         aggregator.terminate()
         aggregator.wait()

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from steelyard.errors import InputError
 from steelyard.learning import tasks
 from steelyard.learning.local import Learner
+from steelyard.learning.task import Rows, Task
 from steelyard.privacy.clipping import Terms
 from tests.tasks.helpers import command, federation
 
 HEADER = ["age", "note", "y"]
-PIECES = [*',;\t|". -', '""', "1,5", "1.234", "1e400", "yes", "\0", "\udce9", *HEADER]
+PIECES = [*',;\t|". -', '""', "1,5", "1.234", "1e400", "yes", "\0", "\r", "\udce9", *HEADER]
 
 
 def site(name="site.csv", rows=60, **task):
@@ -42,6 +43,7 @@ def read(folder, lines, **task):
 @example(line="age;note;y", seat=0)
 @example(line="30,Jos\udce9,no", seat=5)
 @example(line="1.234;ok;no", seat=5)
+@example(line="30,a\r31,b,yes", seat=5)
 @example(line="", seat=59)
 def test_any_line_changes_only_its_own_seat(tmp_path, form, line, seat):
     lines = lines_of(form if len(form) == 1 else ",")
@@ -52,6 +54,20 @@ def test_any_line_changes_only_its_own_seat(tmp_path, form, line, seat):
     assert before.count == len(before) == len(after) == 60
     assert torch.equal(after.inputs[others], before.inputs[others])
     assert torch.equal(after.targets[others], before.targets[others])
+
+
+def test_a_line_break_in_a_cell_makes_no_second_row(tmp_path):
+    lines = [",".join(HEADER), *lines_of(",")]
+    clean = read(tmp_path, lines)
+    lines[4] = '23,"pasted\n99,,no\nlines",yes'
+    (tmp_path / "site.csv").write_bytes("\r\n".join(lines).encode())
+    assert torch.equal(tasks.silo_rows(site(), tmp_path, "site").inputs, clean.inputs)
+    (tmp_path / "site.csv").write_bytes("\n".join(lines).encode())
+    with pytest.raises(InputError, match="line 5: a quote does not close"):
+        tasks.Testbed(site(), tmp_path)
+    (tmp_path / "site.csv").write_bytes(b"age,note,y\r\n20,,no\n21,,yes\n")
+    with pytest.raises(InputError, match="line 2: lines end in more than one way"):
+        tasks.Testbed(site(), tmp_path)
 
 
 def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
@@ -67,6 +83,25 @@ def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
     assert not caplog.text
     staged = tasks.stage(site(), tmp_path, tmp_path / "cloud", {"site": tmp_path / "site"})
     assert torch.equal(tasks.silo_rows(staged, tmp_path / "site", "site").present, spaced.present)
+
+
+def test_the_order_of_images_does_not_matter_even_to_rounding():
+    images = site("photos", 37, encoder="any")
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = torch.randn(37, 21, generator=generator), torch.arange(37) % 23
+    # Equal, huge weights for every class leave only rounding error in the logits' differences.
+    weights = 1e10 * torch.randn(21, generator=generator).repeat(23)
+    model = torch.cat([weights, torch.zeros(23)]).numpy()
+    task = Task(lambda: torch.nn.Linear(21, 23))
+    learners = [
+        Learner(images, task, Rows(inputs.roll(shift, 0), targets.roll(shift)), "site")
+        for shift in (0, 1)
+    ]
+    seen = set()
+    learners[0]._module.register_forward_hook(lambda *_: seen.add(len(seen)))
+    first, second = (learner.payload(model, Terms(1.0)) for learner in learners)
+    assert len(seen) == 37, "each image is run alone"
+    np.testing.assert_allclose(first, second, atol=1e-12)
 
 
 def test_what_a_starting_silo_only_logs_is_refused_elsewhere(tmp_path, caplog):

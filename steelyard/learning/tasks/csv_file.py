@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -67,13 +68,31 @@ def read_sheet_by_lines(
     path: Path, encoding: str, wanted: Collection[str], header: Sequence[str] | None, delimiter: str
 ) -> Sheet:
     """One line is one row, and none changes how another is read. `delimiter` is for `header`."""
-    text = _read_text(path, encoding)
+    raw = _read_text(path, encoding, newline="")
+    # Lines end as the header's does. Any other break is a space in its cell.
+    first = None if header else re.search(r"\r\n?|\n", raw)
+    ending = first[0] if first else "\n"
+    if ending == "\n":
+        raw = raw.replace("\r\n", "\n")
+    lines = raw.split(ending)
+    text = "\n".join(line.replace("\r", " ").replace("\n", " ") for line in lines)
     opening = _opening(text)
-    if not header:
-        return _split(path, text, _find_header(opening, wanted), _single_lines)
-    if text.strip() and (seen := _given_header(path, opening, header)[1]) != delimiter:
+    found = (list(header), delimiter, 0) if header else _find_header(opening, wanted)
+    if header and text.strip() and (seen := _given_header(path, opening, header)[1]) != delimiter:
         refuse(f"{path}: separates cells with {seen!r}. With no header row, use {delimiter!r}.")
-    return _split(path, text, (list(header), delimiter, 0), _single_lines)
+    sheet = _split(path, text, found, _single_lines)
+    skipped = np.setdiff1d(np.arange(sheet.body.start, sheet.body.stop), sheet.lines, True)
+    for number in skipped.tolist():
+        line = lines[number - 1]
+        broken = "\r" in line or "\n" in line
+        if broken or next(_single_lines([f"{line}\n"], sheet.delimiter, 0))[2] is None:
+            cause = "lines end in more than one way" if broken else "a quote does not close"
+            refuse(
+                f"{path}, line {number}: {cause}. Under `unit: record` one line is one row. Close "
+                "the quote, take line breaks out of cells, and end every line as the first does."
+            )
+            break
+    return sheet
 
 
 def _opening(text: str) -> list[str]:
@@ -97,18 +116,20 @@ def _split(path: Path, text: str, header: Header, records: Parser) -> Sheet:
     return Sheet(names, table.columns, lines + below.start, delimiter, below)
 
 
-def _read_text(path: Path, encoding: str) -> str:
+def _read_text(path: Path, encoding: str, newline: str | None = None) -> str:
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{path}: save this table as `CSV UTF-8`, and name that file.")
     try:
         try:
-            return path.read_text(encoding)
+            with path.open(encoding=encoding, newline=newline) as file:
+                return file.read()
         except UnicodeError:
             refuse(
                 f"{path}: is not {encoding.removesuffix('-sig').upper()} text. Save it as `CSV "
                 "UTF-8`, or name its encoding in `task.encoding`, such as cp1252 or utf-16."
             )
-            return path.read_text(encoding, errors="replace")
+            with path.open(encoding=encoding, newline=newline, errors="replace") as file:
+                return file.read()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
 
@@ -229,8 +250,7 @@ def _split_blocks(
             f"{path}, line {skipped + malformed[0] + 1}: the row has more cells than the "
             f"{width} in the header, or a quote that does not close",
             "left out",
-            f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it. "
-            "Under `unit: record`, no cell of a silo's own file may hold a line break.",
+            f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it.",
         )
     return pa.concat_tables(tables), np.array(starts, np.intp)
 

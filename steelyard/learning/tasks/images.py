@@ -34,7 +34,7 @@ class ImageReader(Reader):
 
     def read(self, path: Path) -> Images:
         try:
-            files = [path] if _is_image(path) else sorted(_images_below(path), key=_by_name)
+            files = [path] if _is_image(path) else sorted(_images_below(path))
         except OSError as error:
             raise InputError(f"{path}: cannot be read as a folder: {error.strerror}.") from error
         folder = path if path.is_dir() else path.parent
@@ -61,11 +61,6 @@ class ImageReader(Reader):
 
     def features(self, records: Records) -> Array:
         return self.encoder.images([records.source / name for name in records.inputs], self.width)
-
-
-def _by_name(path: Path) -> tuple[str, Path]:
-    """So that an image keeps its seat when it moves to another class."""
-    return path.name, path
 
 
 def _is_image(path: Path) -> bool:
