@@ -50,6 +50,8 @@ def link_options(federation: Federation) -> list[tuple[str, Any]]:
     return [
         # A chunk, or a roster with its keys.
         ("grpc.max_receive_message_length", CHUNK_BYTES + 1024 * (1 + len(federation.silos))),
+        # Left to itself, gRPC widens a link's window until a fast peer, or many, fill the memory.
+        ("grpc.http2.bdp_probe", 0),
         # Pings find a dead peer, and keep proxies from cutting the link of a silo that trains.
         ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
         ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
@@ -97,8 +99,6 @@ async def listening(
         *link_options(federation),
         ("grpc.so_reuseport", 0),  # a second server on the port must fail, not share it
         ("grpc.max_concurrent_streams", 4),  # a link needs one
-        # Left to itself, gRPC widens each link's window until many links fill the memory.
-        ("grpc.http2.bdp_probe", 0),
         ("grpc.http2.lookahead_bytes", window_bytes(len(admitted))),
         ("grpc.max_connection_idle_ms", 1000 * HELLO_SECONDS),
         ("grpc.server_handshake_timeout_ms", 1000 * HELLO_SECONDS),
@@ -127,6 +127,7 @@ def open_channel(
         *link_options(federation),
         ("grpc.default_authority", server.certificate_name),  # the name that TLS verifies
         ("grpc.use_local_subchannel_pool", 1),  # silos in one process share no connection
+        ("grpc.http2.lookahead_bytes", window_bytes(1)),
         ("grpc.enable_retries", 0),  # which would keep a copy of what was sent
         ("grpc.initial_reconnect_backoff_ms", int(1000 * _FIRST_RETRY_SECONDS)),
         ("grpc.max_reconnect_backoff_ms", int(1000 * _LAST_RETRY_SECONDS)),
