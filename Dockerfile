@@ -9,7 +9,7 @@ RUN python -m venv --without-pip /venv
 FROM builder AS aggregator-libraries
 RUN python -m pip --python /venv/bin/python install --no-cache-dir --constraint constraints.txt \
     blake3 cryptography grpcio grpcio-health-checking numpy prometheus-client protobuf pydantic \
-    pyyaml
+    pyyaml uvloop
 
 FROM builder AS trainer-libraries
 # Set this to PyTorch's CPU index to leave out several GB of CUDA libraries.

@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import uvloop
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
@@ -77,7 +78,7 @@ def run_until_stopped(main: Coroutine[Any, Any, None], options: Options) -> None
         if not task.cancelled():
             task.result()
 
-    asyncio.run(supervise())
+    uvloop.run(supervise())
 
 
 def exit_now(code: int = 0) -> NoReturn:

@@ -1,9 +1,11 @@
 """What the `cloud`, `aggregator` and `client` commands share."""
 
 import argparse
+import ctypes
 import dataclasses
 import logging
 import os
+import platform
 import resource
 import signal
 from collections.abc import Callable, Coroutine
@@ -12,6 +14,8 @@ from typing import Any, NoReturn
 from steelyard.errors import SteelyardError
 from steelyard.logs import FORMATS, start_logging
 from steelyard.process import Options, exit_now, run_until_stopped
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # see mallopt(3)
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +75,20 @@ def exit_on_sigterm(code: int = 0) -> None:
     signal.signal(signal.SIGTERM, lambda *_: exit_now(code))
 
 
+def _tune_allocator(role: str) -> None:
+    """By default glibc returns freed vectors to the kernel, and each round faults them back in."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        if role == "aggregator":  # or each gRPC thread keeps its own spare chunks
+            mallopt(_M_ARENA_MAX, 1)
+
+
 def serve(
     args: argparse.Namespace, role: str, main: Callable[[Options], Coroutine[Any, Any, None]]
 ) -> NoReturn:
+    _tune_allocator(role)
     start_logging(role, args.log_level, args.log_format)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are logged here, with a cause
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each link and ledger takes some

@@ -30,7 +30,7 @@ from steelyard.wire.v1.round_pb2 import Reason
 from steelyard_client.silo import Silo
 from steelyard_client.uplink import Uplink
 
-_LEDGER_THREADS = 4  # they mostly wait for the disk
+_LEDGER_THREADS = 2  # one works while the other waits for the disk
 
 log = logging.getLogger(__name__)
 

@@ -52,6 +52,7 @@ def link_options(federation: Federation) -> list[tuple[str, Any]]:
         ("grpc.max_receive_message_length", CHUNK_BYTES + 1024 * (1 + len(federation.silos))),
         # Left to itself, gRPC widens a link's window until a fast peer, or many, fill the memory.
         ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.max_frame_size", CHUNK_BYTES),  # in place of 64 frames a chunk
         # Pings find a dead peer, and keep proxies from cutting the link of a silo that trains.
         ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
         ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
@@ -239,6 +240,7 @@ async def _pump(
     async def receive() -> None:
         while (frame := await read()) is not grpc.aio.EOF and not outbox.closed:
             deliver(frame)
+            del frame  # or every idle link would hold on to a chunk
 
     receiver, sender = asyncio.create_task(receive()), asyncio.create_task(send())
     try:

@@ -79,11 +79,17 @@ def chunk_frames(
     for vector in vectors:
         content = vector.view(np.uint8)
         for start in range(max(0, offset - before), len(content), size):
-            message = envelope()
-            message.chunk.subject, message.chunk.offset = subject, before + start
-            message.chunk.data = content[start : start + size].tobytes()
-            yield message.SerializeToString()
+            yield _frame(envelope, subject, before + start, content[start : start + size])
         before += len(content)
+
+
+def _frame(
+    envelope: type[Order] | type[Report], subject: bytes, offset: int, data: NDArray[np.uint8]
+) -> bytes:
+    message = envelope()
+    message.chunk.subject, message.chunk.offset = subject, offset
+    message.chunk.data = data.tobytes()
+    return message.SerializeToString()
 
 
 def window_bytes(links: int) -> int:
