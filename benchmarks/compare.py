@@ -35,7 +35,7 @@ def cost(runs: list[dict[str, Any]]) -> tuple[float, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=Path, help="of an environment that holds flwr==1.42.0")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     args = parser.parse_args()
     print("| silos, parameters | Flower | its CPU-s a round | Steelyard's | ratio | upload bytes |")
     print("| --- | --- | --- | --- | --- | --- |")

@@ -12,10 +12,7 @@ from typing import Any
 from steelyard.bundle import MODEL, REPORT
 from steelyard.errors import SteelyardError, StorageError
 from steelyard.federation import Federation
-from steelyard.federation.topology import Topology
 from steelyard.files import locked, read_file, write_file
-from steelyard.learning import tasks
-from steelyard.planning import size_warning
 from steelyard.testbed.children import STOP_SECONDS, run_children
 from steelyard.testbed.provisioning import SOURCE, Layout, free_ports, provision
 from steelyard.wire.certificates import CLOUD, aggregators, members
@@ -35,7 +32,6 @@ def run_testbed(
         if has_finished(out):
             print(f"The run in {out} has finished already, so nothing is spent.")
             return read_report(out)
-        _warn_of_size(federation, folder)
         run_children(commands(layout, federation, metrics_port), _cores())
     if not has_finished(out):
         raise SteelyardError("the cloud was stopped. Finished rounds are kept for the next `up`.")
@@ -75,12 +71,6 @@ def commands(layout: Layout, federation: Federation, metrics_port: int | None) -
             targets.append({"targets": [f"127.0.0.1:{port}"], "labels": {"role": words[0]}})
         write_file(layout.root / TARGETS, json.dumps(targets, indent=1).encode())
     return found
-
-
-def _warn_of_size(federation: Federation, folder: Path) -> None:
-    topology = Topology(tasks.declare_rows(federation, folder))
-    if warning := size_warning(topology, tasks.parameter_count(federation, folder)):
-        print(f"Warning: {warning}", file=sys.stderr, flush=True)
 
 
 @contextmanager

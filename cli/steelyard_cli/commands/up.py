@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def bring_up(file: Path, out: Path, metrics_port: int | None) -> dict[str, Any]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in signal.SIGTERM, signal.SIGINT:  # a shell's background job inherits it as ignored
+        signal.signal(number, signal.default_int_handler)
     federation = load_federation(file)
     silos, regions = len(federation.silos), len(federation.regions)
     print(f"{federation.name}: {silos} silos in {regions} regions, over mutual TLS", flush=True)

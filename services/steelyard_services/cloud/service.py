@@ -13,6 +13,7 @@ from steelyard.federation.topology import Topology
 from steelyard.files import locked, make_folder
 from steelyard.learning.steering import Steering
 from steelyard.logs import Place
+from steelyard.planning import size_warning
 from steelyard.process import TICK_SECONDS, Options, introduce, serve_metrics, serving_health
 from steelyard.wire.certificates import aggregators
 from steelyard.wire.links import listening
@@ -39,6 +40,8 @@ async def serve_cloud(
         place.run, place.round = cloud.journal.run, steering.rounds_done
         if cloud.finished:
             log.warning("the run in %s has finished already, so nothing is spent", out)
+        elif warning := size_warning(steering.topology, len(steering.server.model)):
+            log.warning("%s", warning)
         serve_metrics(options, lambda: cloud_metrics(cloud, bundle))
         peers = aggregators(federation)
         async with (
