@@ -34,6 +34,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # NumPy's idle threads would otherwise spin after each product, doubling a small round's CPU.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="steelyard", description="Train one model across silos that may not share data."
