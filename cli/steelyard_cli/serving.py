@@ -15,7 +15,7 @@ from steelyard.errors import SteelyardError
 from steelyard.logs import FORMATS, start_logging
 from steelyard.process import Options, exit_now, run_until_stopped
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # see mallopt(3)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # see mallopt(3)
 
 log = logging.getLogger(__name__)
 
@@ -75,20 +75,19 @@ def exit_on_sigterm(code: int = 0) -> None:
     signal.signal(signal.SIGTERM, lambda *_: exit_now(code))
 
 
-def _tune_allocator(role: str) -> None:
+def _tune_allocator() -> None:
     """By default glibc returns freed vectors to the kernel, and each round faults them back in."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        if role == "aggregator":  # or each gRPC thread keeps its own spare chunks
-            mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_ARENA_MAX, 1)  # or each thread keeps its own spare chunks
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def serve(
     args: argparse.Namespace, role: str, main: Callable[[Options], Coroutine[Any, Any, None]]
 ) -> NoReturn:
-    _tune_allocator(role)
+    _tune_allocator()
     start_logging(role, args.log_level, args.log_format)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are logged here, with a cause
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each link and ledger takes some

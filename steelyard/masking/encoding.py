@@ -22,6 +22,9 @@ MAX_STEPS = 2**20
 _TAIL = 12  # standard deviations of room, so that the sum does not wrap
 _NORM_TAIL = 8
 _BLOCK = 1 << 14
+# Floats of this size are whole numbers. Adding it rounds to the nearest, and leaves the result
+# in the low bits, as an int64 would hold it.
+_ROUNDER = 1.5 * 2**52
 
 
 class SpoiledSumError(Exception):
@@ -65,17 +68,15 @@ class Encoding:
         """round(scale * (weight * payload + fresh noise)), then the check words."""
         generator = secure_generator()
         words = np.zeros(len(payload) + CHECK_WORDS, self.dtype)
-        size = min(_BLOCK, len(payload))
-        floats, integers = np.empty((2, size)), np.empty(size, np.int64)
+        floats = np.empty((2, min(_BLOCK, len(payload))))
         for start in range(0, len(payload), _BLOCK):
             block = payload[start : start + _BLOCK]
-            (noise, signal), steps = floats[:, : len(block)], integers[: len(block)]
+            noise, signal = floats[:, : len(block)]
             generator.standard_normal(out=noise)
             noise *= self.sigma * self.scale
             noise += np.multiply(block, weight * self.scale, out=signal)
-            # Through int64, since casting a negative float to an unsigned type is undefined.
-            steps[:] = np.rint(noise, out=noise)
-            words[start : start + len(block)] = steps
+            noise += _ROUNDER
+            words[start : start + len(block)] = noise.view(np.int64)
         return words
 
     def decode(self, words: Words) -> Float32:

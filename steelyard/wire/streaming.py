@@ -97,9 +97,13 @@ def window_bytes(links: int) -> int:
     return max(_LEAST_WINDOW_BYTES, _IN_FLIGHT_BYTES >> (links - 1).bit_length())
 
 
+def chunk_bytes_within(room: int) -> int:
+    return min(CHUNK_BYTES, room)
+
+
 def region_chunk_bytes(silos: int) -> int:
     """The chunk size between an aggregator and its silos, each of whose links buffers a few."""
-    return min(CHUNK_BYTES, window_bytes(silos))
+    return chunk_bytes_within(window_bytes(silos))
 
 
 def framed_size(subject: bytes, size: int, chunk_bytes: int) -> int:

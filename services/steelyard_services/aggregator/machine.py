@@ -14,6 +14,7 @@ from steelyard.wire.streaming import (
     ProtocolError,
     RunningSum,
     Slot,
+    chunk_bytes_within,
     chunk_frames,
     region_chunk_bytes,
 )
@@ -132,11 +133,12 @@ class Aggregator:
         self.finished = False
         if train == self._model.train:
             return
-        self._model, self._collection = IncomingModel(train, train.parameters), None
         self.uplink.drop_from(Slot.TRAIN)
         for link in self.links.values():
             link.ready, link.refusal, link.reports = False, None, 0
             link.outbox.drop_from(Slot.TRAIN)
+        self._model, self._collection = IncomingModel(Train(), 0), None  # frees the room first
+        self._model = IncomingModel(train, train.parameters)
 
     def _store(self, chunk: Chunk) -> None:
         if self._model.store(chunk):
@@ -264,7 +266,11 @@ class Aggregator:
         held = link.hello.held_bytes if link.hello.held_digest == model.train.digest else 0
         link.hello.ClearField("held_digest")  # it was true when the link came up, and only then
         header = Order(train=model.train).SerializeToString()
-        chunks = chunk_frames(Order, model.train.digest, [model.vectors], held, self._chunk_bytes)
+        # Larger chunks cost less CPU, and beside a large model their buffers hardly count.
+        size = max(
+            self._chunk_bytes, chunk_bytes_within(2 * model.train.parameters // len(self.silos))
+        )
+        chunks = chunk_frames(Order, model.train.digest, [model.vectors], held, size)
         link.outbox.put(Slot.TRAIN, chain([header], chunks))
 
     def _ask(self, names: set[str]) -> None:
