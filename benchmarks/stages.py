@@ -14,6 +14,7 @@ import numpy as np
 from blake3 import blake3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from threadpoolctl import threadpool_limits
 
 from steelyard.federation import Federation
 from steelyard.masking.encoding import Encoding
@@ -157,7 +158,8 @@ def stages(parameters: int) -> dict[str, tuple[float, float]]:
 
 
 def show(parameters: int) -> None:
-    found = stages(parameters)
+    with threadpool_limits(1):  # idle threads spin, and would count against the next stage
+        found = stages(parameters)
     found["all"] = sum(ours for ours, _ in found.values()), sum(low for _, low in found.values())
     print(f"| stage, {parameters:,} parameters | CPU-ms a silo | floor | ratio |")
     print("| --- | --- | --- | --- |")
