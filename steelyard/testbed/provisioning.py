@@ -1,15 +1,16 @@
 """All-in-one provisioning, for testbeds: whoever makes a silo's key can play that silo."""
 
+import json
 import socket
 from contextlib import ExitStack
 from pathlib import Path
 
 from steelyard import bundle
 from steelyard.enrolment import Request, certify, enrol_server, enrol_silo, found_authority
-from steelyard.errors import InputError
+from steelyard.errors import InputError, StorageError
 from steelyard.federation import Federation, load_federation, render_federation
 from steelyard.federation.topology import Topology
-from steelyard.files import make_folder, write_file
+from steelyard.files import PRIVATE, make_folder, read_file, write_file
 from steelyard.learning import tasks
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import create_ledger
@@ -17,13 +18,18 @@ from steelyard.wire.certificates import CLOUD, members
 
 SOURCE = "provisioned.yaml"
 """The file as it was given. It is written last, and so marks the folder as complete."""
+HASHES = "sources.json"
+"""Of the data and code that the bundles were made from."""
 
 
 class Layout(bundle.Layout):
     """A testbed's folder."""
 
-    def holds(self, federation: Federation) -> bool:
-        """Whether `federation` has been provisioned here. Another one is an error."""
+    def holds(self, federation: Federation, folder: Path) -> bool:
+        """Whether `federation` has been provisioned here. Another file, data or code is an error.
+
+        Staging them anew would give a model that is part old and part new, on a part-spent budget.
+        """
         if not (self.root / SOURCE).exists():
             return False
         before = load_federation(self.root / SOURCE)
@@ -33,7 +39,23 @@ class Layout(bundle.Layout):
                 f"{', '.join(_differences(before, federation)[:8])}. Undo that to go on with it "
                 f"(see {self.root / SOURCE}), or choose another --out."
             )
+        then, now = self._hashes(), tasks.hash_sources(federation, folder, self.root)
+        if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
+            raise InputError(
+                f"{self.root}: this was made before {', '.join(f'`{n}`' for n in changed[:8])} "
+                "changed, and holds the data and code as they were. Choose another --out to use "
+                "the new ones, or undo the change to go on with this run."
+            )
         return True
+
+    def _hashes(self) -> dict[str, str]:
+        path = self.root / HASHES
+        try:
+            return dict(json.loads(read_file(path))) if path.exists() else {}
+        except (ValueError, TypeError) as error:
+            raise StorageError(
+                f"{path}: is damaged. Delete it, if the data and code have not changed."
+            ) from error
 
 
 def free_ports(count: int) -> list[int]:
@@ -47,7 +69,7 @@ def free_ports(count: int) -> list[int]:
 def provision(source: Federation, folder: Path, out: Path) -> Layout:
     """Make a bundle for every member. Keys and ledgers that exist are never replaced."""
     layout = Layout(out)
-    if layout.holds(source):
+    if layout.holds(source, folder):
         return layout
     if source.task is None:
         raise InputError("task: training needs this section. Add it, with `data:` for one file.")
@@ -55,6 +77,7 @@ def provision(source: Federation, folder: Path, out: Path) -> Layout:
         raise InputError(
             f"regions: `{keyed.name}` has a `key`, but a testbed makes all keys itself. Remove it."
         )
+    hashes = tasks.hash_sources(source, folder, out)  # first, so that an edit meanwhile shows
     everyone = members(source)
     silo_folders = {m.name: layout.folder(m) for m in everyone if m.role == "silo"}
     Topology(tasks.declare_rows(source, folder))  # a wrong file or data set leaves nothing behind
@@ -73,6 +96,7 @@ def provision(source: Federation, folder: Path, out: Path) -> Layout:
         certify(authority, member, Request.load(path / bundle.REQUEST).key, text, path)
         if member.role == "silo" and not (path / bundle.LEDGER).exists():
             create_ledger(path / bundle.LEDGER, Consent.asked_by(topology, member.name))
+    write_file(out / HASHES, json.dumps(hashes, indent=1).encode(), PRIVATE)
     write_file(out / SOURCE, render_federation(source).encode())
     return layout
 

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     federation = load_federation(args.file)
-    if Layout(args.out).holds(federation):
+    if Layout(args.out).holds(federation, args.file.parent):
         print(f"{args.out} holds this federation already. Its keys and ledgers are kept.")
         return
     layout = provision(federation, args.file.parent, args.out)

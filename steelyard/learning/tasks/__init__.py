@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from steelyard.learning.tasks.model_file import save_model
     from steelyard.learning.tasks.models import evaluate, open_task
     from steelyard.learning.tasks.rows import Testbed, public_test_rows, silo_rows
+    from steelyard.learning.tasks.sources import hash_sources
     from steelyard.learning.tasks.staging import stage
 else:
     __getattr__ = exporting(
@@ -22,6 +23,7 @@ else:
             "model_file": ["save_model"],
             "models": ["evaluate", "open_task"],
             "rows": ["Testbed", "public_test_rows", "silo_rows"],
+            "sources": ["hash_sources"],
             "staging": ["stage"],
         },
     )
@@ -30,6 +32,7 @@ __all__ = [
     "Testbed",
     "declare_rows",
     "evaluate",
+    "hash_sources",
     "open_task",
     "parameter_count",
     "public_test_rows",

@@ -34,7 +34,7 @@ class ImageReader(Reader):
 
     def read(self, path: Path) -> Images:
         try:
-            files = [path] if _is_image(path) else sorted(_images_below(path))
+            files = [path] if _is_image(path) else sorted(filter(_is_image, files_below(path)))
         except OSError as error:
             raise InputError(f"{path}: cannot be read as a folder: {error.strerror}.") from error
         folder = path if path.is_dir() else path.parent
@@ -67,13 +67,13 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and path.is_file()
 
 
-def _images_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Links are followed, unless they lead back up. Hidden files and thumbnails are stray."""
     above |= {folder.resolve()}
     for path in folder.iterdir():
-        if path.name.startswith((".", "__MACOSX", "@eaDir")):
+        if path.name.startswith((".", "__MACOSX", "__pycache__", "@eaDir")):
             continue
-        if _is_image(path):
+        if path.is_file():
             yield path
         elif path.is_dir() and path.resolve() not in above:
-            yield from _images_below(path, above)
+            yield from files_below(path, above)

@@ -1,6 +1,7 @@
 """Each member's rows, as tensors."""
 
 import multiprocessing
+import os
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from steelyard.learning.task import Rows
 from steelyard.learning.tasks.dataset import Dataset
 from steelyard.learning.tasks.models import open_task
 from steelyard.learning.tasks.records import Examples, forgiving
+
+_QUIET_TRACKER = "ignore:resource_tracker:UserWarning"
 
 
 def silo_rows(federation: Federation, folder: Path, silo_name: str) -> Rows:
@@ -28,6 +31,10 @@ def keep_workers_from_forking(dataset: Dataset) -> None:
     if dataset.settings.functions:
         multiprocessing.set_start_method("forkserver", force=True)
         multiprocessing.set_forkserver_preload(["torch"])
+        # A silo exits without finalizers, so Python's resource tracker removes the semaphores that
+        # are left, such as a progress bar's lock. That is its job, and needs no warning.
+        if _QUIET_TRACKER not in (filters := os.environ.get("PYTHONWARNINGS", "")):
+            os.environ["PYTHONWARNINGS"] = f"{_QUIET_TRACKER},{filters}".rstrip(",")
 
 
 def public_test_rows(federation: Federation, folder: Path) -> Rows | None:
