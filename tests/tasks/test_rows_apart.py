@@ -56,6 +56,13 @@ def test_any_line_changes_only_its_own_seat(tmp_path, form, line, seat):
     assert torch.equal(after.targets[others], before.targets[others])
 
 
+def test_a_row_cannot_close_a_quote_in_the_title_and_become_the_header(tmp_path):
+    lines = ['"Title', ",".join(HEADER), *lines_of(",")]
+    before = read(tmp_path, lines)
+    after = read(tmp_path, [*lines[:5], '",y,age', *lines[6:]])
+    assert len(after) == 60 and torch.equal(after.inputs[4:], before.inputs[4:])
+
+
 def test_a_line_break_in_a_cell_makes_no_second_row(tmp_path):
     lines = [",".join(HEADER), *lines_of(",")]
     clean = read(tmp_path, lines)
@@ -73,7 +80,7 @@ def test_a_line_break_in_a_cell_makes_no_second_row(tmp_path):
 def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
     def payload(rows):
         learner = Learner(site(), tasks.open_task(site(), tmp_path), rows, "site")
-        return learner.payload(np.zeros(4, np.float32), Terms(1.0))
+        return learner.payload(np.zeros(4, np.float32), Terms(1.0)).body
 
     lines = [",".join(HEADER), *lines_of(",")]
     dense = payload(read(tmp_path, lines))

@@ -156,19 +156,26 @@ CELL = st.one_of(
 )
 
 
-@given(st.lists(st.tuples(CELL, CELL).map(",".join), max_size=8), st.sampled_from([1, 3, 100]))
-@settings(max_examples=600)
-def test_the_fast_splitter_changes_no_cell(rows, block):
+@pytest.mark.parametrize("parser", [csv_file._record, csv_file._single_line])
+@given(rows=st.lists(st.lists(CELL, max_size=3).map(",".join), max_size=8))
+@settings(max_examples=300)
+def test_arrow_and_the_csv_module_give_the_same_cells(parser, rows):
     def split():
-        table, lines = csv_file._split_blocks(
-            "table", "\n".join(rows), (["a", "b"], ",", 0), csv_file._records
-        )
-        return [[cell.strip() for cell in row.values()] for row in table.to_pylist()], list(lines)
+        sheet = csv_file._split("table", "\n".join(rows).split("\n"), (["a", "b"], ",", 0), parser)
+        return [[cell.strip() for cell in c.to_pylist()] for c in sheet.columns], list(sheet.lines)
 
-    with mock.patch.multiple(csv_file, _BLOCK_LINES=block, tolerate=mock.DEFAULT):
-        fast = split()
-        with mock.patch.object(csv_file, "_split_regular", return_value=None):
+    with mock.patch.object(csv_file, "tolerate"):
+        fast, none = split(), csv_file._plain_rows([], ",", 2)
+        with mock.patch.object(csv_file, "_plain_rows", return_value=none):
             assert fast == split()
+
+
+def test_rows_keep_their_lines_across_arrows_blocks(tmp_path):
+    lines = [f"{n},{'x' * 100}" for n in range(2, 400_000)]
+    lines[200_000], lines[300_000] = "200002", f"300002,{'é' * 2**24}"
+    (tmp_path / "long.csv").write_text("\n".join(["line,note", *lines]))
+    sheet = csv_file.read_sheet(tmp_path / "long.csv", "utf-8", ["line", "note"])
+    assert sheet.columns[0].cast("int64").to_pylist() == list(sheet.lines) == [*range(2, 400_000)]
 
 
 @pytest.mark.parametrize(
