@@ -92,7 +92,7 @@ def test_a_build_whose_noise_follows_the_data_is_caught(monkeypatch):
     encode = encoding.Encoding.encode
 
     def leaky(self, payload, weight):
-        louder = {"sigma": self.sigma * (1.1 if payload.any() else 1)}
+        louder = {"sigma": self.sigma * (1.1 if payload.body.any() else 1)}
         return encode(encoding.Encoding(**vars(self) | louder), payload, weight)
 
     monkeypatch.setattr(encoding.Encoding, "encode", leaky)

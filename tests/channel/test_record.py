@@ -281,7 +281,7 @@ def test_empty_seats_add_nothing_and_do_not_count_as_rows(name, caplog):
     np.testing.assert_allclose(before, expected, atol=1e-7)
     seated.targets[0] = EMPTY_SEAT
     after = Learner(federation, task, seated, "a").payload(model, terms)
-    assert 0 < np.linalg.norm(after - before) <= 2 / ROWS
+    assert 0 < np.linalg.norm(np.subtract(after, before)) <= 2 / ROWS
     assert not caplog.text
 
 

@@ -73,5 +73,8 @@ MODELS = {
     "scalar and unused parameters": seeded(Tempered),
     "branching": seeded(lambda: Branching(4, 2)),
     "tied": seeded(tied),
+    "one layer twice": seeded(
+        lambda: nn.Sequential(*[nn.Linear(4, 4), nn.Tanh()] * 2, nn.Linear(4, 2))
+    ),
     "pretrained batch norm": seeded(pretrained_batch_norm),
 }

@@ -83,7 +83,7 @@ def test_a_round_sums_the_payloads_that_real_silos_make(name, unit):
         sent = [
             one.payload(run.steering.server.model, run.steering.terms(pool)) for one in learners
         ]
-        np.testing.assert_allclose(total, pool.weights @ sent, atol=1e-4)
+        np.testing.assert_allclose(total, pool.weights @ [*map(np.asarray, sent)], atol=1e-4)
     assert not run.silos.failures
 
 
@@ -97,6 +97,26 @@ def test_batched_training_is_each_silos_own(name):
     trainer, model = Trainer(federation_of({"a": 3}), task, module, 0.3), read_parameters(module)
     alone = [trainer.update(model, rows, rng) for rows in silos]
     np.testing.assert_allclose(train_together(trainer, model, silos, rng), alone, atol=1e-4)
+
+
+def test_a_huge_silo_trains_on_rows_from_all_over_it():
+    task, count = Task(lambda: nn.Linear(1, 1), squared_error), 20_000
+    silos = [Rows(torch.zeros(count, 1), torch.linspace(0, 1, count))] * 8
+    federation = federation_of({"a": 8}, {"local_steps": 1, "local_rate": 1})
+    trainer = Trainer(federation, task, build_for_training(task), 0.3)
+    means = train_together(trainer, np.zeros(2, np.float32), silos, np.random.default_rng(0))[:, 1]
+    assert len(set(means)) == 8
+    assert means.mean() == pytest.approx(0.5, abs=5 * (12 * 8 * 64) ** -0.5)
+
+
+def test_under_record_a_changed_roster_changes_whose_rows_count():
+    federation = federation_of({"a": [{"name": n, "rows": 9} for n in "xyz"]}, unit="record")
+    rows = {name: blobs(9, seed) for seed, name in enumerate("xyz")}
+    run = Run(Topology(federation), MODELS["linear"], rows, seed=0)
+    (pool,) = run.topology.pools
+    each = [run.totals({pool: np.array([at])})[pool] for at in range(3)]
+    assert not np.allclose(each[0], each[1])
+    np.testing.assert_allclose(run.totals({pool: pool.everyone})[pool], sum(each), atol=1e-6)
 
 
 @pytest.mark.parametrize("privacy", [{}, {"allocation": "uniform"}, {"weights": "precision"}])

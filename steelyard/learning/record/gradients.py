@@ -1,14 +1,17 @@
-"""Per-row gradients. The model only ever sees a batch of one row, so no layer can mix rows."""
+"""Per-row gradients. A user's code only ever sees a batch of one row, so it cannot mix rows."""
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import grad, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from steelyard.learning.parameters import spans, trainable
+from steelyard.learning.heads import Head, as_head
+from steelyard.learning.parameters import count_parameters, spans, trainable
 from steelyard.learning.record.pieces import Dense, Outer, Piece, widen
 from steelyard.learning.record.probing import activations, made_up, outer_layers, run, watching
 from steelyard.learning.task import Rows
@@ -18,51 +21,73 @@ Named = dict[str, Tensor]
 
 log = logging.getLogger(__name__)
 
+MOST_ROWS = 8192
+"""In a batch. The learner's margin covers the rounding in a sum of this many, and not of twice."""
 # A batch stays near the processor's cache, unless so few rows would not repay a call's overhead.
-_CACHED_VALUES, _MOST_ROWS = 2**21, 1024
-_MOST_VALUES, _ENOUGH_ROWS = 2**25, 96
+_CACHED_VALUES = 2**21
+_MOST_VALUES, _ENOUGH_ROWS = 2**25, 64
+_CACHED_HEAD_VALUES, _ENOUGH_HEAD_ROWS = 2**18, 256
+
+
+class ClosedForm:
+    """For a built-in head, whose arithmetic is all ours."""
+
+    def __init__(self, module: nn.Module, head: Head, row: Tensor) -> None:
+        self._head = head
+        _, self._weights, self._spans = zip(*spans(module), strict=True)
+        values = row.numel() + sum(map(len, self._weights[1::2]))
+        self.batch = min(MOST_ROWS, max(_ENOUGH_HEAD_ROWS, _CACHED_HEAD_VALUES // values))
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
+        with torch.no_grad():
+            layers = self._head.backpropagate(self._weights, inputs, targets)
+        pieces: list[Piece] = []
+        for number, (slopes, seen) in enumerate(layers):
+            weight, bias = self._spans[2 * number : 2 * number + 2]
+            slope = widen(slopes.T)
+            pieces += Outer(weight, slope, widen(seen.T)), Dense(bias, slope)
+        return pieces
 
 
 class Vectorised:
-    """Many rows at once, by `torch.func.vmap`."""
+    """Many rows at once. Under `torch.vmap` each has its own view of what is differentiated.
+
+    One plain backward pass then serves all. `torch.func.grad` would take a second to import.
+    """
 
     def __init__(self, module: nn.Module, loss: Loss, row: Tensor) -> None:
         self._module, self._loss = module, loss
         self._layers = outer_layers(module, row)
         self._spans = {id(parameter): span for _, parameter, span in spans(module)}
         factored = {id(p) for layer in self._layers.values() for p in layer.parameters()}
-        self._dense = {name: p for name, p in trainable(module).items() if id(p) not in factored}
+        self._dense = {id(p): p for p in trainable(module).values() if id(p) not in factored}
         values = activations(module, row) + sum(p.numel() for p in self._dense.values())
-        cached = min(_MOST_ROWS, _CACHED_VALUES // values)
+        cached = min(MOST_ROWS, _CACHED_VALUES // values)
         self.batch = max(1, cached, min(_ENOUGH_ROWS, _MOST_VALUES // values))
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
-        dense = {name: parameter.detach() for name, parameter in self._dense.items()}
+        def for_each_row(tensor: Tensor) -> Tensor:
+            return tensor.detach().expand(len(inputs), *tensor.shape).requires_grad_()
+
+        dense = {key: for_each_row(parameter) for key, parameter in self._dense.items()}
         nudges = {
-            n: layer.weight.new_zeros(layer.out_features) for n, layer in self._layers.items()
+            name: for_each_row(layer.weight.new_zeros(layer.out_features))
+            for name, layer in self._layers.items()
         }
-        per_row = vmap(
-            grad(self._row_loss, argnums=(0, 1), has_aux=True),
-            in_dims=(None, None, 0, 0),
-            randomness="different",
-        )
-        with torch.no_grad(), warnings.catch_warnings():
-            # torch warns of each operation that it runs row by row. That is only slower.
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            (gradients, slopes), seen = per_row(dense, nudges, inputs, targets)
-        pieces: list[Piece] = [
-            Dense(self._spans[id(self._dense[name])], widen(gradient))
-            for name, gradient in gradients.items()
-        ]
-        for name, layer in self._layers.items():
-            slope = widen(slopes[name])
+        with _mappable_kernels():
+            per_row = torch.vmap(self._row_loss, randomness="different")
+            losses, seen = per_row(dense, nudges, inputs, targets)
+        leaves = [*dense.values(), *nudges.values()]
+        found = map(widen, torch.autograd.grad(losses.sum(), leaves, materialize_grads=True))
+        pieces: list[Piece] = [Dense(self._spans[key], next(found)) for key in dense]
+        for (name, layer), slope in zip(self._layers.items(), found, strict=True):
             pieces.append(Outer(self._spans[id(layer.weight)], slope, widen(seen[name])))
             if id(layer.bias) in self._spans:
                 pieces.append(Dense(self._spans[id(layer.bias)], slope))
         return pieces
 
     def _row_loss(
-        self, dense: Named, nudges: Named, row: Tensor, target: Tensor
+        self, dense: dict[int, Tensor], nudges: Named, row: Tensor, target: Tensor
     ) -> tuple[Tensor, Named]:
         """The gradient by a zero that is added to a layer's output is that by the output."""
         seen: Named = {}
@@ -74,6 +99,20 @@ class Vectorised:
         with watching(self._layers, nudge):
             outputs = run(self._module, row[None], dense)
         return self._loss(outputs, target[None]), seen
+
+
+@contextmanager
+def _mappable_kernels() -> Iterator[None]:
+    """Attention as plain products: `vmap` runs fused kernels row by row, some with no gradient."""
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
+            # torch warns of each operation that it runs row by row. That is only slower.
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
 
 
 class RowByRow:
@@ -92,19 +131,34 @@ class RowByRow:
         return [Dense(slice(None), widen(flat))]
 
 
-RowGradients = Vectorised | RowByRow
+RowGradients = ClosedForm | Vectorised | RowByRow
 
 
 def choose_gradients(module: nn.Module, loss: Loss, like: Rows) -> RowGradients:
-    """The faster way that works on made-up rows.
+    """The fastest way that agrees with plain autograd on a made-up row.
 
-    The two round differently. If a real row could cause a switch, it would move the others.
+    They round differently. If a real row could cause a switch, it would move the others.
     """
-    probe = made_up(like, 2)
+    probe, plain = made_up(like, 2), RowByRow(module, loss)
     try:
-        vectorised = Vectorised(module, loss, probe.inputs[0])
-        vectorised(probe.inputs, probe.targets)
+        head, row = as_head(module, loss, like), probe.inputs[0]
+        fast = ClosedForm(module, head, row) if head else Vectorised(module, loss, row)
+        fast(probe.inputs.clone(), probe.targets.clone())
+        _compare(fast, plain, probe, count_parameters(module))
     except Exception as error:
         log.info("vmap cannot run this model, so its rows are taken one by one: %s", error)
-        return RowByRow(module, loss)
-    return vectorised
+        return plain
+    return fast
+
+
+def _compare(fast: RowGradients, plain: RowByRow, probe: Rows, parameters: int) -> None:
+    """Under `vmap` no tensor seems to need a gradient, so backward hooks are silently left out."""
+    direction = torch.from_numpy(np.random.default_rng(0).standard_normal(parameters))
+    found = []
+    for way in fast, plain:
+        with torch.random.fork_rng(devices=[]):
+            found.append(way(probe.inputs[:1].clone(), probe.targets[:1].clone()))
+    pieces, (wanted,) = found
+    gap = sum(piece.dots(direction)[0] for piece in pieces) - wanted.dots(direction)[0]
+    if abs(gap) > 0.01 * wanted.squares()[0] ** 0.5:
+        raise ValueError("its gradients differ from those of plain autograd")

@@ -1,6 +1,7 @@
 """A silo's payload under `unit: record`."""
 
 import logging
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from steelyard.learning.parameters import count_parameters
 from steelyard.learning.record.gradients import RowGradients, choose_gradients
 from steelyard.learning.record.pieces import Piece
 from steelyard.learning.record.probing import refuse_known_mixers, refuse_mixing
-from steelyard.learning.record.sieve import Sieve
+from steelyard.learning.record.sieve import Seats, Sieve
 from steelyard.learning.task import Rows, Task
 from steelyard.privacy.clipping import Clipping, Terms
 
@@ -22,7 +23,8 @@ log = logging.getLogger(__name__)
 # |g - m|^2 is taken as |g|^2 - 2 <g, m> + |m|^2, which cancels where g is near m, and a lying
 # cloud picks m. This share of |g|^2 + |m|^2 is added to it, and dwarfs its rounding error.
 _DISTANCE_SLACK = 1e-8
-# Each row keeps this far inside its bound, which covers rounding in the sums.
+# Each row keeps this far inside its bound, which covers rounding in the sums. The slack lets a term
+# be 7,100 times its bound, so a batch of n rows errs by at most 7,100 n^2 / 2^53: see `MOST_ROWS`.
 _SUM_MARGIN = 1 - 1e-4
 
 
@@ -61,13 +63,24 @@ class RecordLearner:
 
     def payload(self, rows: Rows, declared_rows: int, terms: Terms) -> Float64:
         """At the module's current weights. Empty seats aside, `rows` may not pass the declared."""
+        (payload,) = self.payloads([(rows, declared_rows, terms)])
+        return payload
+
+    def payloads(self, silos: Iterable[tuple[Rows, int, Terms]]) -> Iterator[Float64]:
+        """`payload` for each, sharing made-up batches. The weights may not change meanwhile."""
+        sieves: dict[RowGradients, Sieve] = {}
+        for rows, declared_rows, terms in silos:
+            if (gradients := self.prepare(rows)) not in sieves:
+                sieves[gradients] = Sieve(gradients, rows)
+            yield self._payload(sieves[gradients], rows, declared_rows, terms)
+
+    def _payload(self, sieve: Sieve, rows: Rows, declared_rows: int, terms: Terms) -> Float64:
         payload = np.zeros(self._clipping.payload_size(self._parameters))
         # Gradients point against the update, so they are compared with minus the reference.
         centre = None
         if terms.reference is not None:
             centre = torch.from_numpy(np.negative(terms.reference, dtype=np.float64))
-        sieve = Sieve(self.prepare(rows), rows)
-        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches())
+        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches(rows))
         if bad_rows:
             cause = sieve.error or "their gradient is not finite"
             log.error("%d of %d rows count as zero: %s", bad_rows, rows.count, cause)
@@ -81,32 +94,33 @@ class RecordLearner:
         self,
         payload: Float64,
         pieces: list[Piece],
-        counted: Tensor,
+        counted: Seats,
         centre: Tensor | None,
         terms: Terms,
     ) -> int:
         """Add one batch's payloads, and count its bad rows."""
-        zeros = torch.zeros(len(counted), dtype=torch.float64)
-        squares = sum((piece.squares() for piece in pieces), zeros)
-        bad = ~squares.isfinite() if pieces else counted
+        zeros = np.zeros(len(counted))
+        with np.errstate(invalid="ignore"):  # infinity times zero
+            squares = sum((piece.squares() for piece in pieces), zeros)
+        bad = ~np.isfinite(squares) if pieces else counted
         if bad.any():
-            squares = squares.masked_fill(bad, 0)
+            squares[bad] = 0
             for piece in pieces:
-                piece.erase(bad)
-        norms = distances = squares.sqrt().numpy()
+                piece.erase(torch.from_numpy(bad))
+        norms = distances = np.sqrt(squares)
         if centre is not None:
             dots = sum((piece.dots(centre) for piece in pieces), zeros)
-            both = (squares + centre @ centre) * (1 + _DISTANCE_SLACK)
-            distances = (both - 2 * dots).sqrt().numpy()
+            both = (squares + float(centre @ centre)) * (1 + _DISTANCE_SLACK)
+            distances = np.sqrt(both - 2 * dots)
 
         clipping = self._clipping
         factors = clipping.body_factors(distances if clipping.centred else norms, terms)
-        factors *= counted.numpy()
+        factors *= counted
         body = torch.from_numpy(payload[: self._parameters])
         for piece in pieces:
             body[piece.span] -= piece.weighted_sum(torch.from_numpy(factors))
         if clipping.centred and centre is not None:
             body.add_(centre, alpha=factors.sum())
         if clipping.share:
-            payload[-1] += clipping.disagreement_coordinates(distances, terms) @ counted.numpy()
-        return int((bad & counted).sum())
+            payload[-1] += clipping.disagreement_coordinates(distances, terms) @ counted
+        return int(np.count_nonzero(bad & counted))

@@ -4,9 +4,12 @@ All arithmetic is in float64, so that rounding does not let one row move what th
 """
 
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 from torch import Tensor
-from torch.linalg import vecdot, vector_norm
+
+from steelyard.arrays import Float64
 
 
 def widen(values: Tensor) -> Tensor:
@@ -22,12 +25,11 @@ class Dense:
     """The parameter's place in the flat vector."""
     gradients: Tensor
 
-    def squares(self) -> Tensor:
-        squares: Tensor = vector_norm(self.gradients, dim=1) ** 2
-        return squares
+    def squares(self) -> Float64:
+        return _row_dots(self.gradients, self.gradients)
 
-    def dots(self, vector: Tensor) -> Tensor:
-        return self.gradients @ vector[self.span]
+    def dots(self, vector: Tensor) -> Float64:
+        return (self.gradients @ vector[self.span]).numpy()
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
         return factors @ self.gradients
@@ -45,17 +47,18 @@ class Outer:
     """The loss's gradient by the layer's output."""
     inputs: Tensor
 
-    def squares(self) -> Tensor:
-        squares: Tensor = (vector_norm(self.slopes, dim=1) * vector_norm(self.inputs, dim=1)) ** 2
-        return squares
+    def squares(self) -> Float64:
+        return _row_dots(self.slopes, self.slopes) * _row_dots(self.inputs, self.inputs)
 
-    def dots(self, vector: Tensor) -> Tensor:
+    def dots(self, vector: Tensor) -> Float64:
         matrix = vector[self.span].view(self.slopes.shape[1], -1)
-        dots: Tensor = vecdot(self.inputs @ matrix.T, self.slopes)
-        return dots
+        return _row_dots((matrix @ self.inputs.T).T, self.slopes)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
-        return ((self.slopes * factors[:, None]).T @ self.inputs).view(-1)
+        slopes, inputs = self.slopes * factors[:, None], self.inputs
+        # A product is up to 5 times quicker with its longer side last.
+        total = slopes.T @ inputs if slopes.shape[1] <= inputs.shape[1] else (inputs.T @ slopes).T
+        return total.reshape(-1)
 
     def erase(self, rows: Tensor) -> None:
         self.slopes[rows] = 0
@@ -63,3 +66,11 @@ class Outer:
 
 
 Piece = Dense | Outer
+
+
+def _row_dots(ones: Tensor, others: Tensor) -> Float64:
+    """`vecdot` suits long rows that lie together in memory, and `einsum` all others."""
+    long = ones.shape[1] >= 64 and ones.is_contiguous()
+    dot = np.vecdot if long else partial(np.einsum, "ij,ij->i")
+    dots: Float64 = dot(ones.numpy(), others.numpy())
+    return dots

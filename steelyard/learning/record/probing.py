@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from steelyard.errors import InputError
 from steelyard.learning.parameters import trainable
+from steelyard.learning.stand_ins import call_with
 from steelyard.learning.task import Rows
 
 Hook = Callable[[str, Any, tuple[Any, ...], Any], Any]
@@ -32,10 +32,10 @@ def watching(layers: Mapping[str, nn.Module], hook: Hook) -> Iterator[None]:
         yield
 
 
-def run(module: nn.Module, inputs: Tensor, parameters: Mapping[str, Tensor] | None = None) -> Any:
+def run(module: nn.Module, inputs: Tensor, parameters: Mapping[int, Tensor] | None = None) -> Any:
     """The module's output. It works on copies of its buffers, so a row leaves nothing in them."""
-    buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    return functional_call(module, buffers | dict(parameters or {}), (inputs,))
+    buffers = {id(buffer): buffer.clone() for buffer in module.buffers()}
+    return call_with(module, buffers | dict(parameters or {}), inputs)
 
 
 def made_up(like: Rows, count: int) -> Rows:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from steelyard.arrays import Float32
 from steelyard.learning.descent import draw_batches
+from steelyard.learning.heads import as_head
 from steelyard.learning.parameters import as_tensor, spans, trainable
-from steelyard.learning.task import Rows, squared_error
+from steelyard.learning.stand_ins import call_with
+from steelyard.learning.task import Rows
 from steelyard.learning.trainer import Trainer
 
 Slopes = Callable[[Sequence[Tensor], Tensor, Tensor], Sequence[Tensor]]
@@ -20,6 +22,8 @@ def train_together(
     trainer: Trainer, model: Float32, silos: Sequence[Rows], rng: np.random.Generator
 ) -> Float32:
     """`Trainer.update` for each of `silos`, whose batches must be of one size."""
+    needed = trainer.training.local_steps * trainer.training.batch_size
+    silos = [_thinned(rows, needed, rng) for rows in silos]
     inputs = torch.cat([rows.inputs for rows in silos])
     targets = torch.cat([rows.targets for rows in silos])
     counts = np.array([len(rows) for rows in silos])
@@ -41,43 +45,41 @@ def train_together(
     return ends.sub_(start).cpu().numpy()
 
 
+def _thinned(rows: Rows, needed: int, rng: np.random.Generator) -> Rows:
+    """Of a silo with far more rows than a round reads, only those are copied and shuffled."""
+    count = rows.targets.shape[0]
+    if count < 16 * needed:
+        return rows
+    chosen = torch.from_numpy(rng.choice(count, needed, replace=False))
+    return Rows(rows.inputs[chosen], rows.targets[chosen])
+
+
 def _take(values: Tensor, batch: Tensor) -> Tensor:
     return values.index_select(0, batch.view(-1)).view(*batch.shape, *values.shape[1:])
 
 
 def _mapped(trainer: Trainer) -> Slopes:
-    names = list(trainable(trainer.module))
+    ids = list(map(id, trainable(trainer.module).values()))
 
     def loss(weights: Sequence[Tensor], inputs: Tensor, targets: Tensor) -> Tensor:
-        named = dict(zip(names, weights, strict=True))
-        return trainer.task.loss(torch.func.functional_call(trainer.module, named, inputs), targets)
+        outputs = call_with(trainer.module, dict(zip(ids, weights, strict=True)), inputs)
+        return trainer.task.loss(outputs, targets)
 
     mapped: Slopes = torch.vmap(torch.func.grad(loss), randomness="different")
     return mapped
 
 
 def _closed_form(trainer: Trainer, rows: Rows) -> Slopes | None:
-    """A linear head's gradient is two products, several times cheaper than autograd finds it."""
-    module, loss = trainer.module, trainer.task.loss
-    if type(module) is not nn.Linear or list(trainable(module)) != ["weight", "bias"]:
-        return None
-    if (rows.inputs.ndim, rows.targets.ndim) != (2, 1):
-        return None
-    if loss is squared_error and module.out_features == 1:
-        return _linear(lambda outputs, targets: outputs.sub_(targets))
+    head = as_head(trainer.module, trainer.task.loss, rows)
     # A negative label is one that the loss is told to ignore.
-    if loss is nn.functional.cross_entropy and rows.targets.min() >= 0:
-        return _linear(
-            lambda outputs, labels: outputs.softmax(1).scatter_(1, labels, -1, reduce="add")
-        )
-    return None
+    if head is None or (not rows.targets.is_floating_point() and rows.targets.min() < 0):
+        return None
 
-
-def _linear(errors_of: Callable[[Tensor, Tensor], Tensor]) -> Slopes:
     def slopes(weights: Sequence[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        matrix, bias = weights
-        errors = errors_of(torch.baddbmm(bias[:, :, None], matrix, inputs.mT), targets[:, None])
-        errors /= inputs.shape[1]
-        return [errors @ inputs, errors.sum(2)]
+        gradients = []
+        for errors, seen in head.backpropagate(weights, inputs, targets):
+            errors /= inputs.shape[1]
+            gradients += [errors @ seen.mT, errors.sum(2)]
+        return gradients
 
     return slopes

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -28,7 +28,8 @@ Member: TypeAlias = tuple[Pool, int]
 
 _GROUP_VALUES = 2**21
 """The weights and inputs of the silos that train at once. Larger groups fall out of the cache."""
-_FEW_ROWS = 1024
+_FEW_VALUES = 2**18
+"""Silos with fewer in their rows are joined, as each call has a cost of its own."""
 
 
 class UpdateSilos:
@@ -44,7 +45,7 @@ class UpdateSilos:
 
     def totals(self, steering: Steering, rosters: Rosters) -> dict[Pool, Float64]:
         model, clipping = steering.server.model, steering.clipping
-        totals = {pool: np.zeros(clipping.payload_size(len(model))) for pool in rosters}
+        totals = _zeros(steering, rosters)
         for pool, members, updates in self.updates(model, rosters):
             totals[pool] += pool.weights[members] @ clipping.payloads(updates, steering.terms(pool))
         return totals
@@ -91,6 +92,14 @@ class UpdateSilos:
             return np.zeros_like(model)
 
 
+class _Merged(NamedTuple):
+    """Small silos whose rows weigh alike add up as one."""
+
+    rows: Rows
+    declared: int
+    weight: float
+
+
 class RecordSilos:
     """Under `unit: record`."""
 
@@ -102,34 +111,42 @@ class RecordSilos:
         self._learner = RecordLearner(federation, task, module)
         for own in rows.values():
             self._learner.prepare(own)
+        self._merges: dict[Pool, tuple[Indices, list[_Merged]]] = {}
         self.failures: list[str] = []
         """Stays empty: a bad row zeroes only itself, and is logged."""
 
     def totals(self, steering: Steering, rosters: Rosters) -> dict[Pool, Float64]:
         self._buffers.restore()
         write_parameters(self._module, steering.server.model)
-        return {
-            pool: np.sum(
-                [
-                    weight * self._learner.payload(rows, declared, steering.terms(pool))
-                    for rows, declared, weight in self._merged(pool, roster)
-                ],
-                axis=0,
-            )
-            for pool, roster in rosters.items()
-        }
+        parts = [(pool, part) for pool in rosters for part in self._merged(pool, rosters[pool])]
+        terms = {pool: steering.terms(pool) for pool in rosters}
+        payloads = self._learner.payloads((p.rows, p.declared, terms[pool]) for pool, p in parts)
+        totals = _zeros(steering, rosters)
+        for (pool, part), payload in zip(parts, payloads, strict=True):
+            totals[pool] += part.weight * payload
+        return totals
 
-    def _merged(self, pool: Pool, roster: Indices) -> Iterator[tuple[Rows, int, float]]:
-        """Rows, declared count and weight. Small silos whose rows weigh alike add up as one."""
+    def _merged(self, pool: Pool, roster: Indices) -> list[_Merged]:
+        if pool not in self._merges or not np.array_equal(self._merges[pool][0], roster):
+            self._merges[pool] = roster, list(self._merge(pool, roster))
+        return self._merges[pool][1]
+
+    def _merge(self, pool: Pool, roster: Indices) -> Iterator[_Merged]:
         alike: dict[object, list[int]] = defaultdict(list)
         for at in roster.tolist():
-            rows = self._rows[pool.silos[at]]
-            small = len(rows) < _FEW_ROWS
-            alike[(pool.sensitivities[at], rows.inputs.shape[1:]) if small else at].append(at)
+            inputs = self._rows[pool.silos[at]].inputs
+            small = inputs.numel() < _FEW_VALUES
+            alike[(pool.sensitivities[at], inputs.shape[1:]) if small else at].append(at)
         for members in alike.values():
             names = [pool.silos[at] for at in members]
             rows = _joined([self._rows[name] for name in names])
-            yield rows, sum(self._declared[n] for n in names), float(pool.weights[members].sum())
+            declared = sum(self._declared[name] for name in names)
+            yield _Merged(rows, declared, float(pool.weights[members].sum()))
+
+
+def _zeros(steering: Steering, rosters: Rosters) -> dict[Pool, Float64]:
+    size = steering.clipping.payload_size(len(steering.server.model))
+    return {pool: np.zeros(size) for pool in rosters}
 
 
 def _joined(silos: list[Rows]) -> Rows:

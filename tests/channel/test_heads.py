@@ -1,0 +1,159 @@
+"""The closed form for built-in heads, and the choice between the ways to find gradients."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from steelyard.learning.record import RecordLearner, gradients
+from steelyard.learning.record.gradients import MOST_ROWS, ClosedForm, RowByRow, Vectorised
+from steelyard.learning.record.learner import _DISTANCE_SLACK, _SUM_MARGIN
+from steelyard.learning.task import Rows, Task, squared_error
+from steelyard.privacy.clipping import Terms
+from tests.channel import test_record as record
+from tests.channel.test_record import (
+    ROWS,
+    SCHEDULES,
+    WIDTH,
+    Custom,
+    federation_of,
+    head,
+    learner_of,
+    rows_of,
+    square,
+    terms_for,
+)
+
+
+def stack(*hidden, outputs=3):
+    torch.manual_seed(0)
+    widths = [WIDTH, *hidden]
+    layers = [(nn.Linear(i, o), nn.ReLU()) for i, o in zip(widths, hidden, strict=False)]
+    return nn.Sequential(*sum(layers, ()), nn.Linear(widths[-1], outputs))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("hidden", [(), (70,), (9, 4)])
+@pytest.mark.parametrize("loss", [nn.functional.cross_entropy, squared_error])
+def test_the_closed_form_is_plain_autograd(loss, hidden, schedule, monkeypatch):
+    module, rows = stack(*hidden, outputs=1 if loss is squared_error else 3), rows_of()
+    if loss is squared_error:
+        rows = Rows(rows.inputs, rows.targets.float())
+    learner = RecordLearner(federation_of(schedule), Task(lambda: module, loss), module)
+    assert isinstance(learner.prepare(rows), ClosedForm)
+    payload = learner.payload(rows, ROWS, terms_for(module))
+    monkeypatch.setattr(learner, "prepare", lambda _: RowByRow(module, loss))
+    np.testing.assert_allclose(payload, learner.payload(rows, ROWS, terms_for(module)), atol=1e-6)
+
+
+def hooked():
+    module = head()
+    module.register_forward_hook(lambda _layer, _inputs, output: 1.001 * output)
+    return module
+
+
+def reversed_by_a_hook():
+    module = nn.Sequential(square(), nn.ReLU(), head())
+    module[2].register_full_backward_hook(lambda _layer, slopes, _: (-slopes[0],))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("build", "way"),
+    [
+        (hooked, Vectorised),
+        (lambda: nn.Linear(WIDTH, 3, bias=False), Vectorised),
+        (lambda: nn.Sequential(square().requires_grad_(False), nn.ReLU(), head()), Vectorised),
+        (lambda: nn.Sequential(*[square(), nn.ReLU()] * 2, head()), Vectorised),
+        (lambda: Custom(lambda m, x: m.a(x + torch.randn_like(x)), a=head()), Vectorised),
+        (reversed_by_a_hook, RowByRow),
+    ],
+)
+def test_a_model_that_only_looks_like_a_head_gets_a_way_that_is_right_for_it(build, way):
+    torch.manual_seed(0)
+    assert isinstance(learner_of(build()).prepare(rows_of()), way)
+
+
+@pytest.mark.parametrize("hidden", [(), (21,)])
+@pytest.mark.parametrize("scale", [1, 1e10])
+def test_no_row_changes_one_bit_of_anothers_gradient(hidden, scale):
+    module, rows = stack(*hidden), rows_of(203)
+    module[0].weight.detach().mul_(scale)
+    way = learner_of(module).prepare(rows)
+
+    def of_the_others():
+        pieces = way(rows.inputs.clone(), rows.targets.clone())
+        tensors = [t for piece in pieces for t in vars(piece).values() if torch.is_tensor(t)]
+        return torch.cat(tensors, dim=1)[torch.arange(203) != 5]
+
+    before = of_the_others()
+    for value in math.nan, math.inf, -3e38, 1e-44, 0:
+        rows.inputs[5], rows.targets[5] = value, 2
+        assert torch.equal(of_the_others(), before)
+
+
+@pytest.mark.parametrize("way", [ClosedForm, Vectorised])
+def test_a_batch_that_fails_by_chance_loses_no_row(way, monkeypatch):
+    module, rows = stack() if way is ClosedForm else hooked(), rows_of()
+    learner, failures, call = learner_of(module), [False, True, False, True], way.__call__
+    expected = learner.payload(rows, ROWS, Terms(1))
+
+    def flaky(*arguments):
+        if failures and failures.pop(0):
+            raise MemoryError
+        return call(*arguments)
+
+    monkeypatch.setattr(way, "__call__", flaky)
+    np.testing.assert_allclose(learner.payload(rows, ROWS, Terms(1)), expected, atol=1e-7)
+    assert not failures
+
+
+def test_a_layer_with_two_names_carries_nothing_from_row_to_row():
+    layer, rows = record.built("remembering"), rows_of()
+    learner = learner_of(Custom(lambda m, x: m.a(x), a=layer, b=layer))
+    before = learner.payload(rows, ROWS, Terms(0.01))
+    assert not layer.previous.any()
+    rows.inputs[3] = math.nan
+    assert 0 < np.linalg.norm(learner.payload(rows, ROWS, Terms(0.01)) - before) <= 2 / ROWS
+
+
+def test_the_guards_against_rounding_hold_under_vmap_too(monkeypatch):
+    monkeypatch.setattr(gradients, "as_head", lambda *_: None)
+    record.test_the_charge_is_all_but_reached()
+    record.test_a_reference_chosen_to_cancel_the_gradients_gains_nothing()
+    for width in 21, 23:
+        record.test_weights_whose_outputs_are_rounding_error_gain_nothing(width)
+
+
+def test_the_margin_covers_the_worst_rounding_in_the_largest_batch():
+    longest_term = (2 * _DISTANCE_SLACK) ** -0.5
+    assert longest_term * MOST_ROWS**2 / 2**53 < 1 - _SUM_MARGIN
+    assert learner_of(head()).prepare(rows_of()).batch == MOST_ROWS
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_silos_that_share_made_up_batches_get_their_own_payloads(schedule):
+    module = stack(4)
+    learner, spoilt = learner_of(module, federation_of(schedule)), rows_of()
+    spoilt.targets[2] = 99
+    silos = [(rows, 20, terms_for(module)) for rows in (spoilt, rows_of(), rows_of(5))]
+    alone = [learner.payload(*silo) for silo in silos]
+    np.testing.assert_array_equal(list(learner.payloads(silos)), alone)
+
+
+def test_per_row_gradients_do_not_load_the_compiler():
+    script = """
+import sys, torch
+from steelyard.learning.record.gradients import Vectorised, choose_gradients
+from steelyard.learning.task import Rows
+module = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LayerNorm(2))
+rows = Rows(torch.ones(3, 2), torch.zeros(3).long())
+way = choose_gradients(module, torch.nn.functional.cross_entropy, rows)
+print(type(way).__name__, "torch._dynamo" in sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert printed.stdout.split() == ["Vectorised", "False"], printed.stderr
