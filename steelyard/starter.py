@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _COMPONENTS = 32
 _MOST_CLASSES = 20
 _LABELS = ("label", "target", "class", "outcome", "y")
 _IDENTIFIER = re.compile(r"(.*[ .-])?(id|index)|unnamed: \d+")
+_FEWEST_COUNTED, _JUDGED_ROWS = 20, 1_000
 _COMMENT_COLUMN = 34
 
 _COMMENTS = {
@@ -38,6 +40,7 @@ _COMMENTS = {
     "test": "public rows: they fit the scaling and score the model",
     "label": "the column to predict",
     "header": "the file has no header row",
+    "encoding": "of every table, those to predict too",
     "objective": "the label is a number, not a class",
     "classes": "as the public rows show them; add any that are missing",
     "encoder": "frozen; needs the `encoders` extra",
@@ -151,13 +154,23 @@ def _input_names(table: Table) -> list[str]:
 
 def _column_kinds(public: Table) -> dict[str, str | None]:
     return {
-        name: None if _is_identifier(name) else guess_kind(public, name)
+        name: None
+        if _is_identifier(name) or _counts_rows(public, name)
+        else guess_kind(public, name)
         for name in _input_names(public)
     }
 
 
 def _is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(words.name_key(name))) or name.endswith(("Id", "_ID"))
+
+
+def _counts_rows(public: Table, name: str) -> bool:
+    """Whole numbers that only rise. In a file sorted by its label, they would give that away."""
+    cells = public.cells(name)[:_JUDGED_ROWS].to_pylist()
+    if len(cells) < _FEWEST_COUNTED or not all(cell.strip().isdecimal() for cell in cells):
+        return False
+    return all(float(one) < float(other) for one, other in pairwise(cells))
 
 
 def _column_line(name: str, kind: str | None) -> str:

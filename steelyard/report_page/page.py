@@ -82,7 +82,7 @@ def _rounded_up(epsilon: float) -> str:
     return format_epsilon(epsilon, 4).rstrip("0").rstrip(".")
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -95,5 +95,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(up=_rounded_up, counted=_counted, percent=_percent)
+    environment.filters.update(up=_rounded_up, counted=counted, percent=_percent)
     return environment.get_template("page.html.jinja")

@@ -42,6 +42,13 @@ def test_init_writes_a_file_that_learns(tmp_path, capsys, options, least):
     assert steelyard.simulate("deep/federation.yaml", seeds=3).accuracy > least
 
 
+def test_init_leaves_out_a_running_number_whatever_its_name(tmp_path, capsys):
+    rows = [[1000 + n, *row] for n, row in enumerate(patients(200))]
+    write_table(tmp_path / "all.csv", rows, ["Pat.-Nr.", *HEADER])
+    command(capsys, "init", "all.csv")
+    assert list(load_federation(tmp_path / "federation.yaml").task.columns) == HEADER[:-1]
+
+
 def test_init_handles_arrays_and_never_overwrites(tmp_path, capsys):
     write_blobs(tmp_path / "blobs.npz", classes=3, width=100)
     command(capsys, "init", "blobs.npz")

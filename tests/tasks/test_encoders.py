@@ -54,6 +54,17 @@ def test_a_text_is_the_mean_of_its_tokens(bert):
     assert np.isfinite(found).all()
 
 
+def test_accents_give_one_vector_however_they_are_stored(bert, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        Encoder, "texts", lambda _, new: asked.extend(new) or np.ones((len(new), 1))
+    )
+    write_table(tmp_path / "site.csv", [["caf\u00e9", "a"], ["cafe\u0301", "b"]], ["text", "y"])
+    task = {"label": "y", "classes": ["a", "b"], "columns": {"text": "text"}, "encoder": str(bert)}
+    Dataset(federation({"r": [{"name": "s", "data": "site.csv"}]}, **task), tmp_path).silo("s")
+    assert asked[-2:] == ["caf\u00e9"] * 2
+
+
 def test_a_text_does_not_change_another_even_by_rounding(bert, tmp_path, monkeypatch):
     texts = reviews(200)
     before = Encoder(name=str(bert)).texts(texts)

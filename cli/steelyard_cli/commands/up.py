@@ -5,7 +5,7 @@ from typing import Any
 
 from steelyard.bundle import MODEL, REPORT
 from steelyard.federation import load_federation
-from steelyard.report_page import PAGE
+from steelyard.report_page import PAGE, counted
 from steelyard.testbed.launcher import run_testbed
 from steelyard_cli.progress import guarantee, score
 from steelyard_cli.serving import port
@@ -33,8 +33,11 @@ def bring_up(file: Path, out: Path, metrics_port: int | None) -> dict[str, Any]:
     for number in signal.SIGTERM, signal.SIGINT:  # a shell's background job inherits it as ignored
         signal.signal(number, signal.default_int_handler)
     federation = load_federation(file)
-    silos, regions = len(federation.silos), len(federation.regions)
-    print(f"{federation.name}: {silos} silos in {regions} regions, over mutual TLS", flush=True)
+    silos, regions = (
+        counted(len(federation.silos), "silo"),
+        counted(len(federation.regions), "region"),
+    )
+    print(f"{federation.name}: {silos} in {regions}, over mutual TLS", flush=True)
     try:
         report = run_testbed(federation, file.parent, out, metrics_port)
     except KeyboardInterrupt:

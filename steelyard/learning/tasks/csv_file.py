@@ -79,6 +79,8 @@ def read_sheet_by_lines(
     text = text.replace("\r\n", "\n") if ending == "\n" else text
     raw = text.removesuffix(ending).split(ending) if text else []
     lines = [line.replace("\r", " ").replace("\n", " ") for line in raw]
+    if header and len(raw) == 1 and "\r" in raw[0].strip():
+        refuse(f"{path}: its lines end in CR alone. With no header row, end them in LF or CRLF.")
     if header and any(lines) and (seen := _given_header(path, lines, header)[1]) != delimiter:
         refuse(f"{path}: separates cells with {seen!r}. With no header row, use {delimiter!r}.")
     found = (list(header), delimiter, 0) if header else _find_header(lines, wanted)
@@ -105,7 +107,8 @@ def _read_text(path: Path, encoding: str) -> str:
     except UnicodeDecodeError as error:
         refuse(
             f"{path}: is not {encoding.removesuffix('-sig').upper()} text. Save it as `CSV "
-            "UTF-8`, or name its encoding in `task.encoding`, such as cp1252 or utf-16."
+            "UTF-8`, or name its encoding, such as cp1252 or utf-16, in `task.encoding` (with "
+            "`init`, in --encoding)."
         )
         # Only a silo that starts under `unit: record` gets here: one row's bytes may not stop it.
         return error.object.decode(encoding, "replace")

@@ -120,8 +120,8 @@ def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
         )
     if len(keys) < 2:
         raise InputError(
-            f"{public[0].source}: the public rows show fewer than two classes. "
-            "List them all in `task.classes`."
+            f"{public[0].source}: the public rows show fewer than two classes. See that the label "
+            "is the right column (`--label` of `init`), or list them all in `task.classes`."
         )
     return {names[key]: (key,) for key in keys}
 

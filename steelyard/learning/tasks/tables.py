@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from steelyard.errors import InputError
+from steelyard.federation.fields import plain_text
 from steelyard.federation.task import Column, Mark, TaskSettings
 from steelyard.learning.tasks.columns import Category, Number, Text, fit_column, guess_kind
 from steelyard.learning.tasks.encoding import Encoder
@@ -133,7 +134,7 @@ class TableReader(Reader):
                 column.fill(table, features[:, start : start + column.width])
                 start += column.width
         if self.encoder and len(table):
-            joined = [" ".join(" ".join(cells).split()) for cells in zip(*texts, strict=True)]
+            joined = [plain_text(" ".join(cells)) for cells in zip(*texts, strict=True)]
             # A unit vector has small entries. This gives them the scale of the other columns.
             features[:, start:] = self.encoder.texts(joined) * self.text_width**0.5
         return np.ascontiguousarray(features)
