@@ -13,10 +13,15 @@ def counted(sizes: list[int]) -> str:
     return "".join(f"  r{number}: {size}\n" for number, size in enumerate(sizes))
 
 
-def listed(regions: int, silos: int) -> str:
+def listed(regions: int, silos: int, entry: str = "{name}") -> str:
+    rows = np.random.default_rng(0).integers(100, 10_000, (regions, silos))
     return "".join(
-        f"  r{region}:\n" + "".join(f"    - s{region}-{silo}\n" for silo in range(silos))
-        for region in range(regions)
+        f"  r{region}:\n"
+        + "".join(
+            f"    - {entry.format(name=f's{region}-{silo}', rows=count)}\n"
+            for silo, count in enumerate(counts)
+        )
+        for region, counts in enumerate(rows)
     )
 
 
@@ -26,9 +31,10 @@ def long_tailed(silos: int) -> list[int]:
 
 
 def seconds(regions: str) -> float:
+    unit = "record" if "rows:" in regions else "silo"
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "federation.yaml")
-        file.write_text(f"privacy: {{epsilon: 1}}\nregions:\n{regions}")
+        file.write_text(f"privacy: {{epsilon: 1, unit: {unit}}}\nregions:\n{regions}")
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         command = [sys.executable, "-m", "steelyard_cli", "plan", file, "--json"]
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
@@ -45,6 +51,9 @@ def main() -> None:
         f"in {len(cellular):,} long-tailed regions": counted(cellular),
         "in 100 regions, each silo named": listed(100, 1000),
         "each alone in its region": counted([1] * 100_000),
+        "in 10,000 regions, each silo with its own `rows`": listed(
+            10_000, 10, "{{name: {name}, rows: {rows}}}"
+        ),
     }
     times = {name: min(seconds(regions) for _ in range(2)) for name, regions in cases.items()}
     print("| federation | CPU-seconds | ratio |\n| --- | --- | --- |")

@@ -154,7 +154,11 @@ class Federation(Section):
         count = sum(map(self.size_of, self.regions))
         if count > MAX_SILOS:
             raise ValueError(f"regions: {count:,} silos is past the limit of {MAX_SILOS:,}")
-        names = [name for region in self.regions for name in self.silo_names(region)]
+        names = [silo.name for silo in self._listed()]
+        # A counted silo, `region-7`, can only clash with a listed one.
+        for region in dict.fromkeys(name.rpartition("-")[0] for name in names):
+            if isinstance(self.regions.get(region), int):
+                names += self.silo_names(region)
         if repeated := _first_repeat(names):
             raise ValueError(f"regions: two silos are called `{repeated}`. Rename one")
         # One key under two names would count one silo's noise twice.

@@ -1,8 +1,9 @@
 """The federation's shape as arrays: pools, and each silo's weight and budget."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -39,18 +40,42 @@ class Pool:
 
 
 class Topology:
+    """Of very many pools few differ, so arrays are made once for each kind of pool."""
+
     def __init__(self, federation: Federation) -> None:
         self.federation = federation
         self.colluders = federation.privacy.colluders
-        groups = _pool_regions(federation)
-        members = [_members(federation, regions) for regions in groups.values()]
-        weights = [_weights(federation, silos) for silos in members]
-        mean_weight = sum(w.sum() for w in weights) / sum(map(len, weights))
-        self.pools = tuple(
-            _pool(federation, name, regions, silos, w / mean_weight)
-            for (name, regions), silos, w in zip(groups.items(), members, weights, strict=True)
+        self.groups = _pool_regions(federation)
+        """Each pool's regions, by its name."""
+        numbers: dict[_Kind, int] = {}
+        self.kind_of = [
+            numbers.setdefault(_kind(federation, regions), len(numbers))
+            for regions in self.groups.values()
+        ]
+        """For each pool, the place of its kind in `kinds`."""
+        weights = [_weights(federation, kind) for kind in numbers]
+        sums = [own.sum() for own in weights]
+        mean = sum(sums[at] for at in self.kind_of) / sum(len(weights[at]) for at in self.kind_of)
+        names = list(self.groups)
+        firsts = [names[at] for at in np.unique(self.kind_of, return_index=True)[1]]
+        self.kinds = tuple(
+            _pool(federation, name, self.groups[name], kind, own / mean)
+            for name, kind, own in zip(firsts, numbers, weights, strict=True)
         )
-        self.pool_of_region = {region: pool for pool in self.pools for region in pool.regions}
+        """The first pool of each kind. Whatever is greatest among pools is so among these."""
+
+    @cached_property
+    def pools(self) -> tuple[Pool, ...]:
+        return tuple(
+            kind
+            if (kind := self.kinds[at]).name == name
+            else replace(kind, name=name, regions=regions, silos=_names(self.federation, regions))
+            for (name, regions), at in zip(self.groups.items(), self.kind_of, strict=True)
+        )
+
+    @cached_property
+    def pool_of_region(self) -> dict[str, Pool]:
+        return {region: pool for pool in self.pools for region in pool.regions}
 
     @cached_property
     def region_of(self) -> dict[str, str]:
@@ -61,7 +86,11 @@ class Topology:
         return self.pool_of_region[self.region_of[silo]]
 
 
-_COUNTED = Silo(name="counted")
+_Kind = tuple[tuple[float, int | None, float | None], ...]
+"""The weight, rows and epsilon of each of a pool's silos, in the order of their names."""
+
+_traits = attrgetter("weight", "rows", "epsilon")
+_COUNTED = _traits(Silo.model_construct(name="counted"))
 
 
 def _pool_regions(federation: Federation) -> dict[str, tuple[str, ...]]:
@@ -69,7 +98,9 @@ def _pool_regions(federation: Federation) -> dict[str, tuple[str, ...]]:
     pools = federation.privacy.pools
     if pools == "federation":
         return {"federation": tuple(sorted(federation.regions))}
-    merged = {} if pools == "regions" else {r: tuple(sorted(g)) for g in pools for r in g}
+    if pools == "regions":
+        return {region: (region,) for region in federation.regions}
+    merged = {r: tuple(sorted(g)) for g in pools for r in g}
     groups = dict.fromkeys(merged.get(region, (region,)) for region in federation.regions)
     named = {"+".join(regions): regions for regions in groups}
     if len(named) < len(groups):
@@ -79,42 +110,45 @@ def _pool_regions(federation: Federation) -> dict[str, tuple[str, ...]]:
     return named
 
 
-def _members(federation: Federation, regions: tuple[str, ...]) -> dict[str, Silo]:
-    members: dict[str, Silo] = {}
+def _names(federation: Federation, regions: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(name for region in regions for name in federation.silo_names(region)))
+
+
+def _kind(federation: Federation, regions: tuple[str, ...]) -> _Kind:
+    count, listed = 0, {}
     for region in regions:
-        silos = federation.regions[region]
-        if isinstance(silos, int):
-            members |= dict.fromkeys(federation.silo_names(region), _COUNTED)
+        if isinstance(silos := federation.regions[region], int):
+            count += silos
         else:
-            members |= {silo.name: silo for silo in silos}
-    return {name: members[name] for name in sorted(members)}
+            listed.update({silo.name: _traits(silo) for silo in silos})
+    if not listed:
+        return (_COUNTED,) * count
+    return tuple(listed.get(name, _COUNTED) for name in _names(federation, regions))
 
 
-def _weights(federation: Federation, silos: dict[str, Silo]) -> Float64:
+def _weights(federation: Federation, kind: _Kind) -> Float64:
     match federation.privacy.weights:
         case "equal":
-            return np.ones(len(silos))
+            return np.ones(len(kind))
         case "declared":
-            return np.array([silo.weight for silo in silos.values()])
+            return np.array([weight for weight, _, _ in kind])
         case "precision":
-            return np.full(len(silos), len(silos) ** 0.5)  # so a pool weighs size^1.5
+            return np.full(len(kind), len(kind) ** 0.5)  # so a pool weighs size^1.5
 
 
 def _pool(
-    federation: Federation,
-    name: str,
-    regions: tuple[str, ...],
-    silos: dict[str, Silo],
-    weights: Float64,
+    federation: Federation, name: str, regions: tuple[str, ...], kind: _Kind, weights: Float64
 ) -> Pool:
-    privacy = federation.privacy
+    privacy, silos = federation.privacy, _names(federation, regions)
     sensitivities = 2 * weights
     if privacy.unit == "record":
-        if undeclared := next((n for n, silo in silos.items() if silo.rows is None), None):
+        rows = [declared for _, declared, _ in kind]
+        if None in rows:
             raise InputError(
-                f"regions: `unit: record` needs a declared row count for `{undeclared}`. "
-                "Give each silo `rows`, or deal one data set out with `task.data`."
+                "regions: `unit: record` needs a declared row count for "
+                f"`{silos[rows.index(None)]}`. Give each silo `rows`, or deal one data set out "
+                "with `task.data`."
             )
-        sensitivities /= np.array([silo.rows for silo in silos.values()])
-    budgets = [mu_for(silo.epsilon or privacy.epsilon, privacy.delta) for silo in silos.values()]
-    return Pool(name, regions, tuple(silos), weights, sensitivities, np.array(budgets))
+        sensitivities /= np.array(rows)
+    budgets = [mu_for(own or privacy.epsilon, privacy.delta) for _, _, own in kind]
+    return Pool(name, regions, silos, weights, sensitivities, np.array(budgets))

@@ -49,9 +49,9 @@ def advise(variants: Variants) -> Iterator[str]:
             f"`allocation: optimal` would remove {_percent(variants.achieved_saving)} of the "
             "noise variance, and asks for no more trust."
         )
-    if alone := sum(len(pool.silos) <= privacy.colluders + 1 for pool in topology.pools):
+    if alone := sum(pool.silos <= privacy.colluders + 1 for pool in variants.pools):
         yield (
-            f"In {alone:,} of {len(topology.pools):,} pools a silo has no peer to rely on beyond "
+            f"In {alone:,} of {len(topology.groups):,} pools a silo has no peer to rely on beyond "
             f"`colluders: {privacy.colluders}`, so it adds all the noise that it needs itself."
         )
     for merge in filter(None, [variants.best_pair, variants.one_pool]):
@@ -65,9 +65,9 @@ def _percent(share: float) -> str:
 
 
 def _why_no_saving(topology: Topology) -> str:
-    if len(topology.pools) == 1:
+    if len(topology.groups) == 1:
         return "all silos are in one pool, which is the least noise that they can have"
-    if all(len(pool.silos) == 1 for pool in topology.pools):
+    if all(len(pool.silos) == 1 for pool in topology.kinds):
         return "the federation is flat, with every silo alone in its pool"
     return "the pools are equal, or nearly, so each needs the same noise"
 

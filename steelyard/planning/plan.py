@@ -1,9 +1,11 @@
 """The figures of a plan. Noise is per coordinate, at radius 1, with everyone spending evenly."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from steelyard.errors import InputError
 from steelyard.federation import Federation
@@ -17,6 +19,8 @@ from steelyard.privacy.allocation import closed_form_saving
 from steelyard.privacy.channel import epsilon_bound
 from steelyard.privacy.clipping import Clipping
 from steelyard.privacy.forecast import planned_rounds, without_repeats
+
+_MOST_SOLVED = 500
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ class Plan:
 
     def as_json(self) -> dict[str, Any]:
         # `asdict` is slow for 100,000 pools.
-        return asdict(replace(self, pools=())) | {"pools": [vars(p).copy() for p in self.pools]}
+        listed = {"pools": self.pools, "merges": self.merges}
+        return vars(self) | {key: [vars(p).copy() for p in parts] for key, parts in listed.items()}
 
 
 def make_plan(federation: Federation, folder: Path, parameters: int | None = None) -> Plan:
@@ -80,9 +85,10 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
             # A plan is often made before the data is at hand.
             advice.append(f"The model's size is not known, as the task cannot be read: {error}")
     variance = variants.variance
+    epsilons = _epsilons([pool.mu for pool in variants.pools], privacy.delta)
     pools = tuple(
-        PoolPlan(pool.name, n.silos, n.effective_size, n.sigma, epsilon_for(n.mu, privacy.delta))
-        for pool, n in zip(topology.pools, variants.pools, strict=True)
+        PoolPlan(name, n.silos, n.effective_size, n.sigma, epsilons[n.mu])
+        for name, n in zip(topology.groups, variants.pools, strict=True)
     )
     return Plan(
         epsilon=max(_budgets(federation)),
@@ -102,6 +108,15 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         warning=too_large(variants, parameters) if parameters else None,
         advice=tuple(advice),
     )
+
+
+def _epsilons(mus: list[float], delta: float) -> dict[float, float]:
+    """By mu. Each takes half a millisecond to solve, so very many are rounded up to a grid."""
+    distinct = grid = np.unique(mus)
+    if len(distinct) > _MOST_SOLVED:
+        grid = np.geomspace(distinct[0], distinct[-1], _MOST_SOLVED)
+    above = grid[np.searchsorted(grid[:-1], distinct)].tolist()
+    return {mu: epsilon_for(up, delta) for mu, up in zip(distinct.tolist(), above, strict=True)}
 
 
 def _budgets(federation: Federation) -> Iterator[float]:

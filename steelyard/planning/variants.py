@@ -3,14 +3,13 @@
 import copy
 import heapq
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
 from steelyard.errors import InputError
 from steelyard.federation import Federation
-from steelyard.federation.topology import Pool, Topology
+from steelyard.federation.topology import Topology
 from steelyard.privacy.forecast import PoolNoise, forecast, mean_variance
 
 NEGLIGIBLE = 0.01
@@ -49,13 +48,13 @@ class Variants:
     @cached_property
     def best_pair(self) -> Merge | None:
         """The best merge of two pools. Where there are very many, only the noisiest are tried."""
-        pools = self.topology.pools
+        pools = list(self.topology.groups)
         if len(pools) < 3:
             return None
         variances = [found.variance for found in self._under("optimal")]
         if sum(heapq.nlargest(2, variances)) < NEGLIGIBLE * sum(variances):
             return None
-        tries = _SEARCH_EFFORT // sum(len(pool.silos) + _POOL_EFFORT for pool in pools)
+        tries = _SEARCH_EFFORT // sum(pool.silos + _POOL_EFFORT for pool in self.pools)
         count = max(2, math.isqrt(2 * tries))
         noisiest = sorted(heapq.nlargest(count, range(len(pools)), key=variances.__getitem__))
         pairs = combinations([pools[at] for at in noisiest], 2)
@@ -63,7 +62,7 @@ class Variants:
 
     @cached_property
     def one_pool(self) -> Merge | None:
-        pools = self.topology.pools
+        pools = tuple(self.topology.groups)
         return _worthwhile(self._merge(pools)) if len(pools) > 1 else None
 
     @cached_property
@@ -77,18 +76,24 @@ class Variants:
         variant.federation = _with_privacy(variant.federation, allocation=allocation)
         return forecast(variant)
 
-    def _merge(self, merged: Sequence[Pool]) -> Merge:
+    def _merge(self, merged: tuple[str, ...]) -> Merge:
+        groups = self.topology.groups
         setting: str | tuple[tuple[str, ...], ...] = "federation"
-        if len(merged) < len(self.topology.pools):
-            kept = [p.regions for p in self.topology.pools if p.regions[1:] and p not in merged]
-            setting = (*kept, tuple(region for pool in merged for region in pool.regions))
+        if len(merged) < len(groups):
+            kept = [
+                regions for name, regions in groups.items() if regions[1:] and name not in merged
+            ]
+            setting = (*kept, tuple(region for name in merged for region in groups[name]))
         federation = _with_privacy(self.topology.federation, pools=setting, allocation="optimal")
         try:
             saving = 1 - mean_variance(forecast(Topology(federation))) / self._optimal
         except InputError:
             saving = 0  # the merged pool would have the name of a region
-        names = tuple(pool.name for pool in merged)
-        return Merge(setting, names, sum(len(pool.silos) for pool in merged), saving)
+        return Merge(setting, merged, sum(map(self._sizes.__getitem__, merged)), saving)
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {name: p.silos for name, p in zip(self.topology.groups, self.pools, strict=True)}
 
 
 def _worthwhile(merge: Merge) -> Merge | None:

@@ -30,7 +30,7 @@ def charges(pool: Pool, roster: Indices, noise: float) -> Float64:
 
 def least_noise(pool: Pool, roster: Indices, allowances: Float64) -> float:
     """The least noise that keeps each member within its allowance, a mu for this round."""
-    return float(np.max(pool.sensitivities[roster] / allowances))
+    return float((pool.sensitivities[roster] / allowances).max())
 
 
 def allocate(topology: Topology, pool: Pool, roster: Indices, allowances: Float64) -> float:
@@ -43,10 +43,11 @@ def allocate(topology: Topology, pool: Pool, roster: Indices, allowances: Float6
 
 def closed_form_saving(topology: Topology) -> float:
     """The share of variance that `optimal` saves over `uniform`, at one budget, no colluders."""
-    squares = np.concatenate([pool.weights for pool in topology.pools]) ** 2
-    starts = np.cumsum([0, *(len(pool.silos) for pool in topology.pools[:-1])])
+    squares = np.concatenate([pool.weights for pool in topology.kinds]) ** 2
+    starts = np.cumsum([0, *(len(pool.silos) for pool in topology.kinds[:-1])])
     largest, total = np.maximum.reduceat(squares, starts), np.add.reduceat(squares, starts)
-    saving = 1 - largest.sum() / total.sum() / np.max(largest / total)
+    pools = np.bincount(topology.kind_of)
+    saving = 1 - (pools @ largest) / (pools @ total) / np.max(largest / total)
     return max(0.0, round(float(saving), 12))
 
 
@@ -57,11 +58,11 @@ def _uniform_sigma(topology: Topology) -> float:
     return max(
         least_noise(pool, pool.everyone, pool.budgets / rounds**0.5)
         / _reach(pool, pool.everyone, topology.colluders)
-        for pool in topology.pools
+        for pool in topology.kinds
     )
 
 
 def _reach(pool: Pool, roster: Indices, colluders: int) -> float:
     """The pool's noise when each member adds a sigma of 1 to its own update."""
-    mean_square = np.mean(pool.weights[roster] ** 2)
+    mean_square = (pool.weights[roster] ** 2).sum() / len(roster)
     return float(np.sqrt(mean_square * honest_count(len(roster), colluders)))

@@ -27,24 +27,25 @@ class PoolNoise:
 
 def planned_rounds(topology: Topology) -> int:
     """Contraction can end a run before `training.rounds`."""
-    federation = topology.federation
-    return (
-        ChannelLimits(topology).rounds if federation.privacy.channel else federation.training.rounds
-    )
+    if topology.federation.privacy.channel:
+        return ChannelLimits(without_repeats(topology)).rounds
+    return topology.federation.training.rounds
 
 
 def forecast(topology: Topology) -> list[PoolNoise]:
     """One for each pool. The noise includes what is paid to measure disagreement."""
     reduced = without_repeats(topology)
-    rounds = planned_rounds(reduced)
-    found = {_likeness(pool): _pool_noise(reduced, pool, rounds) for pool in reduced.pools}
-    return [found[_likeness(pool)] for pool in topology.pools]
+    rounds = planned_rounds(topology)
+    # An update has only that part of the payload which disagreement leaves to it.
+    room = (1 - Clipping.of(topology.federation).share) ** 0.5
+    found = [_pool_noise(reduced, pool, rounds, room) for pool in topology.kinds]
+    return [found[at] for at in topology.kind_of]
 
 
 def without_repeats(topology: Topology) -> Topology:
-    """One pool of each kind, which keeps every maximum. Of very many pools, few differ."""
+    """With `pools` cut to one of each kind, which keeps every maximum."""
     reduced = copy.copy(topology)
-    reduced.pools = tuple({_likeness(pool): pool for pool in topology.pools}.values())
+    reduced.pools = topology.kinds
     return reduced
 
 
@@ -53,20 +54,14 @@ def mean_variance(pools: list[PoolNoise]) -> float:
     return sum(pool.variance for pool in pools) / sum(pool.silos for pool in pools) ** 2
 
 
-def _likeness(pool: Pool) -> tuple[bytes, ...]:
-    return pool.weights.tobytes(), pool.sensitivities.tobytes(), pool.budgets.tobytes()
-
-
-def _pool_noise(topology: Topology, pool: Pool, rounds: int) -> PoolNoise:
-    silos = len(pool.silos)
+def _pool_noise(topology: Topology, pool: Pool, rounds: int, room: float) -> PoolNoise:
+    silos, squares = len(pool.silos), pool.weights**2
     noise = allocate(topology, pool, pool.everyone, even_allowances(pool, np.zeros(silos), rounds))
-    # An update has only that part of the payload which disagreement leaves to it.
-    room = (1 - Clipping.of(topology.federation).share) ** 0.5
     share = share_sigma(noise, silos, topology.colluders) / room
     return PoolNoise(
         silos,
-        effective_size=float(np.sum(pool.weights**2) / np.max(pool.weights**2)),
-        sigma=share / float(pool.weights.mean()),
+        effective_size=float(squares.sum() / squares.max()),
+        sigma=share / float(pool.weights.sum() / silos),
         variance=silos * share**2,
         mu=float(charges(pool, pool.everyone, noise).max()) * rounds**0.5,
     )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from steelyard.errors import InputError
 from steelyard.federation.loading import validate_federation
+from steelyard.federation.topology import Topology
 from steelyard.planning import make_plan
 from steelyard_cli.main import main
 from tests.processes import write_federation
@@ -175,3 +176,27 @@ def test_command_names_the_file_and_the_key(tmp_path, capsys, privacy, training,
     assert not printed.out
     assert str(file) in printed.err
     assert key in printed.err
+
+
+def test_very_many_different_costs_are_rounded_up_a_little(monkeypatch):
+    sizes = range(2, 60)
+    exact = [pool.epsilon for pool in plan_of(sizes, allocation="uniform").pools]
+    monkeypatch.setattr("steelyard.planning.plan._MOST_SOLVED", 40)
+    rounded = [pool.epsilon for pool in plan_of(sizes, allocation="uniform").pools]
+    assert len(set(rounded)) <= 40 < len(set(exact))
+    assert all(low <= high < 1.07 * low for low, high in zip(exact, rounded, strict=True))
+    assert max(rounded) == max(exact)
+
+
+def test_pools_share_their_arrays_only_if_their_silos_are_alike_in_order():
+    def pair(region, first, second):
+        return [{"name": f"{region}1"} | first, {"name": f"{region}2"} | second]
+
+    regions = {"a": 2, "b": pair("b", {}, {}), "c": pair("c", {"epsilon": 2}, {})}
+    regions |= {"d": pair("d", {}, {"epsilon": 2})[::-1], "e": pair("e", {"weight": 3}, {}), "f": 2}
+    content = {"regions": regions, "privacy": {"epsilon": 1, "weights": "declared"}}
+    topology = Topology(validate_federation(content, "test"))
+    assert topology.kind_of == [0, 0, 1, 2, 3, 0]
+    assert [pool.silos[0] for pool in topology.pools] == ["a-1", "b1", "c1", "d1", "e1", "f-1"]
+    assert [pool.budgets.argmax() for pool in topology.pools[2:4]] == [0, 1]
+    assert sum(pool.weights.sum() for pool in topology.pools) == pytest.approx(12)
