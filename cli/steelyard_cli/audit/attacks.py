@@ -29,8 +29,9 @@ class ByMean:
     worlds = World.FAR, World.EDGE
 
     @staticmethod
-    def score(offsets: Float32, gap: Float64) -> Float64:
-        return offsets @ gap
+    def score(copies: Float32, halfway: Float64, gap: Float64) -> Float64:
+        scores: Float64 = copies @ gap.astype(np.float32) - halfway @ gap
+        return scores
 
 
 class ByNorm:
@@ -43,10 +44,11 @@ class ByNorm:
     worlds = World.AGREES, World.FAR
 
     @staticmethod
-    def score(offsets: Float32, gap: Float64) -> Float64:
-        trials = len(offsets) // COPIES_IN_A_NORM
-        grouped = offsets[: trials * COPIES_IN_A_NORM].reshape(trials, -1).astype(np.float64)
-        squares: Float64 = np.vecdot(grouped, grouped)
+    def score(copies: Float32, halfway: Float64, gap: Float64) -> Float64:
+        trials = len(copies) // COPIES_IN_A_NORM
+        grouped = copies[: trials * COPIES_IN_A_NORM].reshape(trials, -1)
+        offsets = grouped - np.tile(halfway, COPIES_IN_A_NORM)
+        squares: Float64 = np.vecdot(offsets, offsets)
         return squares
 
 
@@ -61,11 +63,11 @@ class Attack:
         self._scores: dict[World, Float64] = {}
 
     def observe(self, views: Mapping[World, Float32], known: Hypotheses) -> None:
-        one, other = (known.payloads[world] / known.noise for world in self.test.worlds)
+        one, other = (known.payloads[world] for world in self.test.worlds)
         for world in self.test.worlds:
             # The first copy steered the later rounds, so it is no independent trial.
-            offsets = views[world][1:] / known.noise - ((one + other) / 2).astype(np.float32)
-            score = self.test.score(offsets, other - one)
+            score = self.test.score(views[world][1:], (one + other) / 2, other - one)
+            score /= known.noise**2
             self._scores[world] = score + self._scores.get(world, 0)
 
     def mu_lower_bound(self, risk: float) -> float:
