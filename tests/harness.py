@@ -45,7 +45,7 @@ class FixedLearner:
 
     def payload(self, model, terms):
         self.calls += 1
-        return self._clipping.payloads(self.update[None], terms)[0]
+        return self._clipping.payload(self.update, terms)
 
 
 class RecordingSteering(Steering):

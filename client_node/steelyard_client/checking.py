@@ -150,7 +150,7 @@ def _train_once(federation: Federation, folder: Path, name: str, rows: "Rows") -
     if errors:
         cause = errors[0].exc_info and errors[0].exc_info[1]
         raise InputError(errors[0].getMessage() + (f": {cause!r}" if cause else ""))
-    if rows.count and not payload[: len(model)].any():
+    if rows.count and not payload.body[: len(model)].any():
         raise InputError("task: a round of training left the model as it was. Check `task.train`.")
     if seconds > federation.training.deadline:
         raise InputError(f"training.deadline: a round took {seconds:.3g} seconds here. Raise it.")

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from steelyard.arrays import Float32, Float64, Words
+from steelyard.arrays import Float32, Words
 from steelyard.errors import BudgetError, StorageError
 from steelyard.federation.topology import Topology
 from steelyard.masking.context import Attempt
@@ -27,6 +27,7 @@ from steelyard.masking.masks import new_seed
 from steelyard.privacy.clipping import Clipping, Terms
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger, RepeatError
+from steelyard.privacy.payload import Payload
 from steelyard.wire.orders import REASONS, RUN_BYTES, ordered_attempt, train_digest, vector_hash
 from steelyard.wire.v1.round_pb2 import Reason, Train, Upload
 
@@ -41,7 +42,7 @@ class Learner(Protocol):
     parameters: int
     layout: bytes
 
-    def payload(self, model: Float32, terms: Terms) -> Float64: ...
+    def payload(self, model: Float32, terms: Terms) -> Payload: ...
 
 
 class RefusedError(Exception):
@@ -53,7 +54,7 @@ class RefusedError(Exception):
 @dataclass(frozen=True, eq=False)
 class _Trained:
     order: Train
-    payload: Float64
+    payload: Payload
 
 
 class Silo:
@@ -159,17 +160,17 @@ class Silo:
             raise RefusedError(Reason.REASON_ROSTER)
         return place
 
-    def _payload(self, model: Float32, terms: Terms) -> Float64:
+    def _payload(self, model: Float32, terms: Terms) -> Payload:
         """The last guard: whatever the learner does, a payload of the declared bound comes out."""
         size = Clipping.of(self.topology.federation).payload_size(len(model))
         try:
             payload = self.learner.payload(model, terms)
-            if payload.shape == (size,) and payload @ payload <= 1:
+            if len(payload) == size and payload.squared_norm() <= 1:
                 return payload
             log.error("%s: the update broke its bound, so zeros are sent instead", self.name)
         except BaseException:  # SystemExit too: leaving would say something about the data
             log.exception("%s: training failed, so zeros are sent instead", self.name)
-        return np.zeros(size)
+        return Payload(np.zeros(size, np.float32))
 
     @contextmanager
     def _refusing(self, step: str) -> Iterator[None]:

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from steelyard.arrays import Float32, Float64
+from steelyard.arrays import Float32
 from steelyard.errors import InputError
 from steelyard.federation import Federation
 from steelyard.learning.defaults import expected_sigma
@@ -19,6 +19,7 @@ from steelyard.learning.record import RecordLearner
 from steelyard.learning.task import Rows, Task
 from steelyard.learning.trainer import Trainer
 from steelyard.privacy.clipping import Clipping, Terms
+from steelyard.privacy.payload import Payload
 
 __all__ = ["Learner", "layout_digest", "read_parameters", "write_parameters"]
 
@@ -47,22 +48,23 @@ class Learner:
             # Files have no fixed order, so an image has no seat to keep. Alone, it needs none.
             gradients.batch = 1
 
-    def payload(self, model: Float32, terms: Terms) -> Float64:
+    def payload(self, model: Float32, terms: Terms) -> Payload:
         """Failed training gives a zero update: dropping out would tell something about the data."""
         if isinstance(self._trainer, RecordLearner):
             self._buffers.restore()
             write_parameters(self._module, model)
-            return self._trainer.payload(self._rows, self._declared, terms)
+            return Payload(self._trainer.payload(self._rows, self._declared, terms))
         try:
             update = self._trainer.update(model, self._rows, np.random.default_rng())
         except (Exception, SystemExit):
             log.exception("%s: training failed, so this round's update is zero", self._name)
             update = np.zeros_like(model)
-        if not np.isfinite(update).all():
+        payload = self._clipping.payload(update, terms)
+        # Clipping keeps a finite update as it is, unless it subtracts a reference.
+        if not np.may_share_memory(payload.body, update) and not np.isfinite(update).all():
             log.error(
                 "%s: training gave NaN or infinity, so this round's update is zero", self._name
             )
-        payload: Float64 = self._clipping.payloads(update[None], terms)[0]
         return payload
 
 

@@ -41,7 +41,8 @@ class Trainer:
                 self._descend(rows, rng)
         finally:
             self.module.zero_grad()
-        update, start = torch.empty(len(model)), as_tensor(model)
+        # NumPy's memory: torch aligns its own, which fragments the heap a little more each round.
+        update, start = torch.from_numpy(np.empty_like(model)), as_tensor(model)
         for _, parameter, span in spans(self.module):
             torch.sub(parameter.detach().reshape(-1).cpu(), start[span], out=update[span])
         return update.numpy()

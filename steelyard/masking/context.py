@@ -11,6 +11,7 @@ from steelyard.masking.graph import neighbours
 from steelyard.masking.keys import KEY_BYTES, SIGNATURE_BYTES, ExchangeKey
 from steelyard.masking.masks import apply_masks, pair_seed
 from steelyard.privacy.allocation import charges, share_sigma
+from steelyard.privacy.payload import Payload
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Attempt:
     def key_at(self, place: int) -> bytes:
         return self.keys[place * KEY_BYTES : (place + 1) * KEY_BYTES]
 
-    def masked_share(self, place: int, payload: Float64, key: ExchangeKey, seed: bytes) -> Words:
+    def masked_share(self, place: int, payload: Payload, key: ExchangeKey, seed: bytes) -> Words:
         """The upload of the member at `place` in the roster, whose self mask comes from `seed`.
 
         Only neighbours' keys are verified. That is enough: a member that sees another key for

@@ -11,8 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from steelyard.arrays import Float32, Float64, Words
+from steelyard.arrays import Float32, Words
 from steelyard.privacy.noise import secure_generator
+from steelyard.privacy.payload import BLOCK, Payload
 
 CHECK_WORDS = 8
 """Zeros at the end of every upload. They sum to zero only if the masks cancelled."""
@@ -21,7 +22,6 @@ MIN_STEPS = 8
 MAX_STEPS = 2**20
 _TAIL = 12  # standard deviations of room, so that the sum does not wrap
 _NORM_TAIL = 8
-_BLOCK = 1 << 14
 # Floats of this size are whole numbers. Adding it rounds to the nearest, and leaves the result
 # in the low bits, as an int64 would hold it.
 _ROUNDER = 1.5 * 2**52
@@ -64,19 +64,18 @@ class Encoding:
         """All the noise in one coordinate of the decoded sum, rounding included."""
         return math.sqrt(self.members * (self.sigma**2 + 1 / (12 * self.scale**2)))
 
-    def encode(self, payload: Float64, weight: float) -> Words:
+    def encode(self, payload: Payload, weight: float) -> Words:
         """round(scale * (weight * payload + fresh noise)), then the check words."""
         generator = secure_generator()
-        words = np.zeros(len(payload) + CHECK_WORDS, self.dtype)
-        floats = np.empty((2, min(_BLOCK, len(payload))))
-        for start in range(0, len(payload), _BLOCK):
-            block = payload[start : start + _BLOCK]
-            noise, signal = floats[:, : len(block)]
-            generator.standard_normal(out=noise)
-            noise *= self.sigma * self.scale
-            noise += np.multiply(block, weight * self.scale, out=signal)
-            noise += _ROUNDER
-            words[start : start + len(block)] = noise.view(np.int64)
+        words, start = np.empty(len(payload) + CHECK_WORDS, self.dtype), 0
+        for signal in payload.blocks(weight * self.scale):
+            share = generator.standard_normal(len(signal))
+            share *= self.sigma * self.scale
+            share += signal
+            share += _ROUNDER
+            words[start : start + len(share)] = share.view(np.int64)
+            start += len(share)
+        words[start:] = 0
         return words
 
     def decode(self, words: Words) -> Float32:
@@ -85,7 +84,7 @@ class Encoding:
             raise SpoiledSumError("its masks did not cancel")
         signed = words[:-CHECK_WORDS].view(f"<i{self.word_bytes}")
         total: Float32 = np.multiply(signed, 1 / self.scale, dtype=np.float32)
-        blocks = np.split(total, range(_BLOCK, len(total), _BLOCK))  # float32 sums drift
+        blocks = np.split(total, range(BLOCK, len(total), BLOCK))  # float32 sums drift
         norm = math.sqrt(math.fsum(float(block @ block) for block in blocks))
         if not norm <= self.weight + self.sum_sigma * (math.sqrt(len(total)) + _NORM_TAIL):
             raise SpoiledSumError("it is longer than clipped updates and noise can be")

@@ -11,6 +11,7 @@ import numpy as np
 
 from steelyard.arrays import Float32, Float64, Floats
 from steelyard.federation import Federation
+from steelyard.privacy.payload import BLOCK, Payload
 
 UNIT_NORM = 1 - 1e-9
 
@@ -53,26 +54,32 @@ class Clipping:
     def payload_size(self, parameters: int) -> int:
         return parameters + (self.share > 0)
 
+    def payload(self, update: Floats, terms: Terms) -> Payload:
+        """An update that is not finite counts as a zero update."""
+        bodies, factors, tails = self._parts(update[None], terms)
+        return Payload(bodies[0], float(factors[0]), tuple(tails[0]))
+
     def payloads(self, updates: Floats, terms: Terms) -> Float64:
-        """One payload per row of `updates`. A row that is not finite counts as a zero update."""
-        count, parameters = updates.shape
-        payloads = np.empty((count, self.payload_size(parameters)))
-        body = payloads[:, :parameters]
-        with np.errstate(all="ignore"):
-            body[:] = updates
-            norms = _norms(body)
-            broken = ~np.isfinite(norms)
-            body[broken], norms[broken] = 0, 0
-            distances = norms
-            if terms.reference is not None and self.centred:
-                body -= terms.reference
-                distances = norms = _norms(body)
-            elif terms.reference is not None and self.share:
-                distances = _norms(body - terms.reference)
-            body *= self.body_factors(norms, terms)[:, None]
-            if self.share:
-                payloads[:, -1] = self.disagreement_coordinates(distances, terms)
+        """The values of `payload` for each row of `updates`."""
+        bodies, factors, tails = self._parts(updates, terms)
+        payloads = np.empty((len(bodies), self.payload_size(bodies.shape[1])))
+        np.multiply(bodies, factors[:, None], out=payloads[:, : bodies.shape[1]])
+        payloads[:, bodies.shape[1] :] = tails
         return payloads
+
+    @np.errstate(all="ignore")
+    def _parts(self, updates: Floats, terms: Terms) -> tuple[Floats, Float64, Float64]:
+        norms = _norms(updates)
+        if (broken := ~np.isfinite(norms)).any():
+            updates, norms[broken] = np.where(broken[:, None], 0, updates), 0
+        distances = norms
+        if terms.reference is not None and self.centred:
+            updates = np.subtract(updates, terms.reference, dtype=np.float64)
+            distances = norms = _norms(updates)
+        elif terms.reference is not None and self.share:
+            distances = _norms(updates, terms.reference)
+        tails = self.disagreement_coordinates(distances, terms)[:, None]
+        return updates, self.body_factors(norms, terms), tails[:, : self.payload_size(0)]
 
     def body_factors(self, norms: Float64, terms: Terms) -> Float64:
         """What to multiply vectors of these norms by to get their payloads' first part."""
@@ -88,6 +95,12 @@ class Clipping:
         return coordinates
 
 
-def _norms(rows: Float64) -> Float64:
-    norms: Float64 = np.sqrt(np.vecdot(rows, rows))
-    return norms
+def _norms(rows: Floats, origin: Floats | None = None) -> Float64:
+    """In float64, whatever the rows' own type."""
+    squares = np.zeros(len(rows))
+    for start in range(0, rows.shape[1], BLOCK):
+        block = rows[:, start : start + BLOCK].astype(np.float64, copy=False)
+        if origin is not None:
+            block = block - origin[start : start + BLOCK]
+        squares += np.vecdot(block, block)
+    return np.sqrt(squares)

@@ -17,6 +17,7 @@ from steelyard.masking.encoding import CHECK_WORDS, SpoiledSumError
 from steelyard.masking.graph import neighbours
 from steelyard.masking.masks import apply_masks
 from steelyard.privacy.accounting import mu_for
+from steelyard.privacy.payload import Payload
 from tests.harness import InMemory, federation_of
 
 SIZE = 40_000
@@ -165,7 +166,7 @@ def test_a_learner_that_breaks_its_bound_sends_zeros_and_stays_in(tmp_path, brok
     def payload(model, terms):
         if isinstance(broken, BaseException):
             raise broken
-        return broken
+        return Payload(broken)
 
     federation = federation_of({"r": 1}, {"rounds": 1}, epsilon=1000)
     world = InMemory(federation, {"r-1": np.ones(3, np.float32)}, tmp_path)

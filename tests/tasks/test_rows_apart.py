@@ -75,6 +75,9 @@ def test_a_line_break_in_a_cell_makes_no_second_row(tmp_path):
     (tmp_path / "site.csv").write_bytes(b"age,note,y\r\n20,,no\n21,,yes\n")
     with pytest.raises(InputError, match="line 2: lines end in more than one way"):
         tasks.Testbed(site(), tmp_path)
+    (tmp_path / "site.csv").write_bytes(b"20,,no\r21,,yes\r")
+    with pytest.raises(InputError, match="its lines end in CR alone"):
+        tasks.Testbed(site(header=HEADER), tmp_path)
 
 
 def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
@@ -92,22 +95,25 @@ def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
     assert torch.equal(tasks.silo_rows(staged, tmp_path / "site", "site").present, spaced.present)
 
 
-def test_the_order_of_images_does_not_matter_even_to_rounding():
+class OwnLinear(torch.nn.Linear):
+    """Not taken for the built-in head, whose gradients have a closed form."""
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Linear, OwnLinear])
+def test_the_order_of_images_does_not_matter_even_to_rounding(layer):
     images = site("photos", 37, encoder="any")
     generator = torch.Generator().manual_seed(0)
     inputs, targets = torch.randn(37, 21, generator=generator), torch.arange(37) % 23
     # Equal, huge weights for every class leave only rounding error in the logits' differences.
     weights = 1e10 * torch.randn(21, generator=generator).repeat(23)
     model = torch.cat([weights, torch.zeros(23)]).numpy()
-    task = Task(lambda: torch.nn.Linear(21, 23))
+    task = Task(lambda: layer(21, 23))
     learners = [
         Learner(images, task, Rows(inputs.roll(shift, 0), targets.roll(shift)), "site")
         for shift in (0, 1)
     ]
-    seen = set()
-    learners[0]._module.register_forward_hook(lambda *_: seen.add(len(seen)))
-    first, second = (learner.payload(model, Terms(1.0)) for learner in learners)
-    assert len(seen) == 37, "each image is run alone"
+    assert learners[0]._trainer.prepare(Rows(inputs, targets)).batch == 1, "each image runs alone"
+    first, second = (learner.payload(model, Terms(1.0)).body for learner in learners)
     np.testing.assert_allclose(first, second, atol=1e-12)
 
 

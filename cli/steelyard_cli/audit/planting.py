@@ -12,6 +12,7 @@ from steelyard.learning.local import Learner
 from steelyard.learning.parameters import layout_digest
 from steelyard.learning.task import Rows, Task
 from steelyard.privacy.clipping import Clipping, Terms
+from steelyard.privacy.payload import Payload
 from steelyard_client.silo import Silo
 
 PARAMETERS = 3
@@ -50,7 +51,7 @@ class Target:
         self._learner = Learner(federation, Task(_module, self._loss, train), rows, name)
         self.parameters, self.layout = self._learner.parameters, self._learner.layout
 
-    def payload(self, model: Float32, terms: Terms) -> Float64:
+    def payload(self, model: Float32, terms: Terms) -> Payload:
         self._planted = torch.from_numpy(self._world.update(terms, self._clipping)).float()
         return self._learner.payload(model, terms)
 
@@ -71,9 +72,8 @@ class Bystander:
         self._clipping = Clipping.of(federation)
         self.layout = layout_digest(_module())
 
-    def payload(self, model: Float32, terms: Terms) -> Float64:
-        payload: Float64 = self._clipping.payloads(np.zeros((1, PARAMETERS)), terms)[0]
-        return payload
+    def payload(self, model: Float32, terms: Terms) -> Payload:
+        return self._clipping.payload(np.zeros(PARAMETERS), terms)
 
 
 class RepeatingSilo(Silo):
@@ -85,9 +85,9 @@ class RepeatingSilo(Silo):
     copies = 1
     clipped: Float64
 
-    def _payload(self, model: Float32, terms: Terms) -> Float64:
-        self.clipped = super()._payload(model, terms)
-        return np.tile(self.clipped, self.copies)
+    def _payload(self, model: Float32, terms: Terms) -> Payload:
+        self.clipped = np.asarray(super()._payload(model, terms))
+        return Payload(np.tile(self.clipped, self.copies))
 
 
 def _module() -> nn.Module:
