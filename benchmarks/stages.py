@@ -81,7 +81,8 @@ class Transfer:
         self.arrived.clear()
         self.model = IncomingModel(Train(), len(vector))
         self.outbox.put(
-            Slot.TRAIN, chunk_frames(Order, b"", [vector], 0, region_chunk_bytes(SILOS))
+            Slot.TRAIN,
+            chunk_frames(Order, b"", [vector], 0, region_chunk_bytes(SILOS, len(vector))),
         )
         await self.arrived.wait()
         return time.process_time() - started
@@ -129,7 +130,7 @@ def stages(parameters: int) -> dict[str, tuple[float, float]]:
     """Each stage's cost and its floor, in CPU-seconds."""
     update = np.random.default_rng(0).uniform(-1, 1, parameters).astype(np.float32)
     clipping, encoding = Clipping.of(FEDERATION), Encoding.choose(SILOS, SILOS, 6.0)
-    payload = clipping.payloads(update[None], Terms(1.0))[0]
+    payload = clipping.payload(update, Terms(1.0))
     words = encoding.encode(payload, 1.0)
     seeds = [new_seed() for _ in range(degree(SILOS, 1) + 2)]  # the self mask goes on and off
 
@@ -145,7 +146,7 @@ def stages(parameters: int) -> dict[str, tuple[float, float]]:
             best(lambda: blake3(update.view(np.uint8).data).digest()),
         ),
         "clip": (
-            best(lambda: clipping.payloads(update[None], Terms(1.0))),
+            best(lambda: clipping.payload(update, Terms(1.0)).squared_norm()),
             best(lambda: np.linalg.norm(update.astype(np.float64))),
         ),
         "noise and encoding": (best(lambda: encoding.encode(payload, 1.0)), a_normal * parameters),

@@ -13,6 +13,7 @@ from grpc_health.v1 import health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from steelyard.errors import NetworkError
+from steelyard.wire.servers import running
 
 _PROBE_SECONDS = 5
 
@@ -39,11 +40,8 @@ async def answering(address: str, is_linked: Callable[[], bool]) -> AsyncIterato
         raise NetworkError(
             f"cannot answer health checks on {address}. Choose another --health-port."
         ) from error
-    await server.start()
-    try:
+    async with running(server):
         yield
-    finally:
-        await server.stop(None)
 
 
 def is_serving(address: str, service: str) -> bool:

@@ -54,7 +54,8 @@ class Uplink:
         self._jobs: dict[Slot, Job] = {}
         self._model = IncomingModel(Train(), 0)
         region = silo.topology.region_of[silo.name]
-        self._chunk_bytes = region_chunk_bytes(silo.topology.federation.size_of(region))
+        silos = silo.topology.federation.size_of(region)
+        self._chunk_bytes = region_chunk_bytes(silos, silo.learner.parameters)
 
     def connect(self, outbox: Outbox) -> None:
         self.outbox = outbox

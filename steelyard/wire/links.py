@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from steelyard.errors import NetworkError
 from steelyard.federation import Federation
 from steelyard.wire.certificates import Credentials, Member
+from steelyard.wire.servers import running
 from steelyard.wire.streaming import CHUNK_BYTES, Outbox, ProtocolError, window_bytes
 from steelyard.wire.v1.round_pb2 import DESCRIPTOR, Hello, Order, Report
 
@@ -23,6 +24,7 @@ METHOD = "Attach"
 HELLO_SECONDS = 30
 MOST_CALLS = 8
 """Of one member. It needs one, but a dead one lingers until keepalive finds it."""
+_DIALLER_WINDOW_BYTES = 1 << 23
 _KEEPALIVE_MS = 10_000
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0
@@ -53,6 +55,8 @@ def link_options(federation: Federation) -> list[tuple[str, Any]]:
         # Left to itself, gRPC widens a link's window until a fast peer, or many, fill the memory.
         ("grpc.http2.bdp_probe", 0),
         ("grpc.http2.max_frame_size", CHUNK_BYTES),  # in place of 64 frames a chunk
+        # Or each link's read buffer grows to its largest burst, and stays that size.
+        ("grpc.experimental.tcp_max_read_buffer_size", 1 << 16),
         # Pings find a dead peer, and keep proxies from cutting the link of a silo that trains.
         ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
         ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
@@ -114,11 +118,8 @@ async def listening(
         raise NetworkError(
             f"cannot listen on {address}. Free the port, or choose another with --listen."
         ) from error
-    await server.start()
-    try:
+    async with running(server):
         yield
-    finally:
-        await server.stop(None)
 
 
 def open_channel(
@@ -128,7 +129,7 @@ def open_channel(
         *link_options(federation),
         ("grpc.default_authority", server.certificate_name),  # the name that TLS verifies
         ("grpc.use_local_subchannel_pool", 1),  # silos in one process share no connection
-        ("grpc.http2.lookahead_bytes", window_bytes(1)),
+        ("grpc.http2.lookahead_bytes", _DIALLER_WINDOW_BYTES),
         ("grpc.enable_retries", 0),  # which would keep a copy of what was sent
         ("grpc.initial_reconnect_backoff_ms", int(1000 * _FIRST_RETRY_SECONDS)),
         ("grpc.max_reconnect_backoff_ms", int(1000 * _LAST_RETRY_SECONDS)),

@@ -11,7 +11,7 @@ from steelyard.wire.v1.round_pb2 import Chunk, Order, Report
 
 CHUNK_BYTES = 1 << 20
 _LEAST_WINDOW_BYTES = 1 << 15
-_IN_FLIGHT_BYTES = 1 << 23
+_SHARED_WINDOW_BYTES = 6 << 20
 MAX_PARAMETERS = 1 << 30
 _LENGTH_BYTES = 6  # at most, for the data field's tag and length, and the longer envelope
 
@@ -86,24 +86,27 @@ def chunk_frames(
 def _frame(
     envelope: type[Order] | type[Report], subject: bytes, offset: int, data: NDArray[np.uint8]
 ) -> bytes:
-    message = envelope()
-    message.chunk.subject, message.chunk.offset = subject, offset
-    message.chunk.data = data.tobytes()
-    return message.SerializeToString()
+    """What protobuf would make of this chunk, with one copy of the data in place of four."""
+    head = Chunk(subject=subject, offset=offset).SerializeToString()
+    head += _field_start(Chunk.DATA_FIELD_NUMBER, len(data))
+    return _field_start(envelope.CHUNK_FIELD_NUMBER, len(head) + len(data)) + head + data.data
 
 
-def window_bytes(links: int) -> int:
-    """How much each of a server's links may have in flight."""
-    return max(_LEAST_WINDOW_BYTES, _IN_FLIGHT_BYTES >> (links - 1).bit_length())
+def _field_start(number: int, length: int) -> bytes:
+    """The tag and length of a field that holds bytes or a message."""
+    varint = Chunk(offset=length).SerializeToString()[1:]
+    return bytes([number << 3 | 2]) + varint
 
 
-def chunk_bytes_within(room: int) -> int:
-    return min(CHUNK_BYTES, room)
+def window_bytes(links: int, parameters: int = 0) -> int:
+    """How much each of a server's links may have in flight. Each byte is buffered a few times."""
+    share = (_SHARED_WINDOW_BYTES + parameters) // links
+    return _LEAST_WINDOW_BYTES + share - share % 4  # a chunk holds whole words
 
 
-def region_chunk_bytes(silos: int) -> int:
-    """The chunk size between an aggregator and its silos, each of whose links buffers a few."""
-    return chunk_bytes_within(window_bytes(silos))
+def region_chunk_bytes(silos: int, parameters: int) -> int:
+    """The chunk size between an aggregator and its silos. Larger chunks cost less CPU."""
+    return min(CHUNK_BYTES, window_bytes(silos, parameters))
 
 
 def framed_size(subject: bytes, size: int, chunk_bytes: int) -> int:

@@ -14,7 +14,6 @@ from steelyard.wire.streaming import (
     ProtocolError,
     RunningSum,
     Slot,
-    chunk_bytes_within,
     chunk_frames,
     region_chunk_bytes,
 )
@@ -31,6 +30,7 @@ from steelyard.wire.v1.round_pb2 import (
     Seed,
     Status,
     Train,
+    Upload,
 )
 
 _MAX_HELLO_BYTES = 256
@@ -52,7 +52,8 @@ class _Collection:
     """The region's part of one attempt."""
 
     def __init__(self, collect: Collect) -> None:
-        self.upload = collect.upload
+        self.order = Order(upload=collect.upload).SerializeToString()
+        """All links share these bytes, which grow with the roster."""
         self.context = collect.upload.context
         self.sum = RunningSum(collect.silos, collect.words, word_type(collect.word_bytes))
         self.masked = set(collect.silos)
@@ -75,7 +76,6 @@ class Aggregator:
         self.uplink.close()
         self.finished = False
         self.received_bytes = 0
-        self._chunk_bytes = region_chunk_bytes(len(self.silos))
         self._model = IncomingModel(Train(), 0)
         self._collection: _Collection | None = None
         self._changed: set[str] = set()
@@ -227,7 +227,8 @@ class Aggregator:
         link, collection = self.links[peer], self._collection
         link.reports += 1
         # Room for the upload that was asked for, and for one that was under way.
-        if link.reports > _SPARE_REPORTS + 8 * self._model.train.parameters // self._chunk_bytes:
+        chunks = 8 * self._model.train.parameters // region_chunk_bytes(len(self.silos), 0)
+        if link.reports > _SPARE_REPORTS + chunks:
             raise ProtocolError("it sends more than it was asked for")
         match report.WhichOneof("kind"):
             case "ready" if report.ready.digest == self._model.train.digest:
@@ -266,10 +267,7 @@ class Aggregator:
         held = link.hello.held_bytes if link.hello.held_digest == model.train.digest else 0
         link.hello.ClearField("held_digest")  # it was true when the link came up, and only then
         header = Order(train=model.train).SerializeToString()
-        # Larger chunks cost less CPU, and beside a large model their buffers hardly count.
-        size = max(
-            self._chunk_bytes, chunk_bytes_within(2 * model.train.parameters // len(self.silos))
-        )
+        size = region_chunk_bytes(len(self.silos), model.train.parameters)
         chunks = chunk_frames(Order, model.train.digest, [model.vectors], held, size)
         link.outbox.put(Slot.TRAIN, chain([header], chunks))
 
@@ -284,9 +282,10 @@ class Aggregator:
         if collection is None:
             return
         if name in collection.sum.missing:
-            order = Order(upload=collection.upload)
-            order.upload.offset = collection.sum.received[name]
-            outbox.send(Slot.UPLOAD, order)
+            order = collection.order
+            if offset := collection.sum.received[name]:
+                order += Order(upload=Upload(offset=offset)).SerializeToString()  # parsing merges
+            outbox.put(Slot.UPLOAD, [order])
         elif name in collection.masked and collection.may_open:
             outbox.send(Slot.OPEN, Order(open=Open(context=collection.context)))
 

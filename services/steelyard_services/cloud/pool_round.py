@@ -98,7 +98,8 @@ class PoolRound:
             return None
         size = self._words * self.attempt.encoding.word_bytes
         largest = max(map(self._steering.topology.federation.size_of, self.pool.regions))
-        return framed_size(self.attempt.context, size, region_chunk_bytes(largest))
+        chunk_bytes = region_chunk_bytes(largest, self.train.parameters)
+        return framed_size(self.attempt.context, size, chunk_bytes)
 
     @property
     def sigma(self) -> float | None:
