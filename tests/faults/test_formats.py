@@ -50,5 +50,6 @@ def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
     assert cloud.directory.spent[topology.pool_of("a-1")][0] == pytest.approx(expected["spent"])
     for now in 0, 10**6:  # noqa: B007
         cloud.tick()
-    report = json.loads(render_report(cloud.directory, cloud.history, cloud.journal.run, "done"))
+    run, rounds = cloud.journal.run, cloud.steering.schedule.rounds
+    report = json.loads(render_report(cloud.directory, cloud.history, run, rounds, "done"))
     assert [entry["silos"] for entry in report["rounds"]] == [3, 3, 2]

@@ -36,7 +36,8 @@ class Outputs:
         return tasks.evaluate(self._task, self._module, self._test)
 
     def publish_report(self, cloud: Cloud, status: str = "running") -> bytes:
-        report = render_report(cloud.directory, cloud.history, cloud.journal.run, status)
+        run, rounds = cloud.journal.run, cloud.steering.schedule.rounds
+        report = render_report(cloud.directory, cloud.history, run, rounds, status)
         write_file(self._out / REPORT, report)
         return report
 

@@ -71,7 +71,9 @@ def describe_round(
     }
 
 
-def render_report(directory: Directory, history: History, run: bytes, status: str) -> bytes:
+def render_report(
+    directory: Directory, history: History, run: bytes, rounds_planned: int, status: str
+) -> bytes:
     topology = directory.topology
     federation, privacy = topology.federation, topology.federation.privacy
     summary = {
@@ -89,7 +91,7 @@ def render_report(directory: Directory, history: History, run: bytes, status: st
         "schedule": privacy.schedule,
         "allocation": privacy.allocation,
         "saving": closed_form_saving(topology),
-        "rounds_planned": federation.training.rounds,
+        "rounds_planned": rounds_planned,
         "pools": [
             {
                 "name": pool.name,
