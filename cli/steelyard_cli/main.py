@@ -1,6 +1,8 @@
 """Choosing a command and turning its failure into a message and an exit code."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -36,6 +38,9 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     # NumPy's idle threads would otherwise spin after each product, doubling a small round's CPU.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # The collector would walk torch's objects again and again, as they load and at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="steelyard", description="Train one model across silos that may not share data."

@@ -29,7 +29,7 @@ class ChannelLimits:
         self.settings = federation.privacy.channel or Channel()
         self.first_radius = federation.training.clip
         # Under this radius, silos would refuse the floor as too much noise.
-        sensitivity = min(float(pool.sensitivities.min()) for pool in topology.pools)
+        sensitivity = min(float(pool.sensitivities.min()) for pool in topology.kinds)
         drowned = self.settings.whole_floor / (GREATEST_NOISE * sensitivity)
         self.least_radius = max(LEAST_RADIUS, drowned)
         if self.first_radius < self.least_radius:
@@ -42,7 +42,7 @@ class ChannelLimits:
         if rho := self.settings.contraction:
             lasts = math.floor(math.log(self.least_radius / self.first_radius, rho)) + 1
             self.rounds = min(self.rounds, lasts)
-        whole = max(float(np.max(pool.sensitivities / pool.budgets)) for pool in topology.pools)
+        whole = max(float(np.max(pool.sensitivities / pool.budgets)) for pool in topology.kinds)
         self.budget_noise = whole * math.sqrt(self.rounds)
         """What the budget alone asks of the neediest pool in a round, at radius 1."""
 
@@ -93,5 +93,5 @@ class ChannelLimits:
 def epsilon_bound(topology: Topology) -> float:
     """The most epsilon that one run can cost any silo. Against a lying cloud, its budget holds."""
     limits = ChannelLimits(topology)
-    mu = max(float(limits.mu_bounds(pool).max()) for pool in topology.pools)
+    mu = max(float(limits.mu_bounds(pool).max()) for pool in topology.kinds)
     return epsilon_for(mu, topology.federation.privacy.delta)
