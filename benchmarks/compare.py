@@ -13,7 +13,7 @@ from steelyard_round import measure
 CASES = [
     ([60, 20, 8, 4, 4], 66, 20, ["secagg"]),
     ([16], 1_000_000, 10, ["secagg", "plain"]),
-    ([16], 10_000_000, 3, ["secagg"]),
+    ([16], 10_000_000, 5, ["secagg"]),
 ]
 """Regions, parameters, Steelyard's rounds and the peer's modes. Like the peer, one pool."""
 PEERS = {"secagg": "SecAgg+, no network or noise", "plain": "FedAvg, no privacy or TLS"}
@@ -35,9 +35,9 @@ def cost(runs: list[dict[str, Any]]) -> tuple[float, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=Path, help="of an environment that holds flwr==1.42.0")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    print("| silos, parameters | Flower | its CPU-s a round | Steelyard's | ratio | upload bytes |")
+    print("| silos, parameters | Flower | its time | Steelyard's | ratio | upload, ours and its |")
     print("| --- | --- | --- | --- | --- | --- |")
     for regions, parameters, rounds, modes in CASES:
         runs: dict[str, list[dict[str, Any]]] = {name: [] for name in ["ours", *modes]}
@@ -48,16 +48,14 @@ def main() -> None:
         ours, our_text = cost(runs["ours"])
         for mode in modes:
             theirs, their_text = cost(runs[mode])
-            uploads = " against ".join(
-                f"{runs[who][0]['upload_bytes']:,}" for who in ("ours", mode)
-            )
+            uploads = " and ".join(f"{runs[who][0]['upload_bytes']:,}" for who in ("ours", mode))
             print(
                 f"| {sum(regions)}, {parameters:,} | {PEERS[mode]} | {their_text} | {our_text} "
                 f"| {theirs / ours:.2f} | {uploads} |",
                 flush=True,
             )
     print()
-    stages.show(1_000_000)
+    stages.show([1_000_000, 10_000_000])
 
 
 if __name__ == "__main__":

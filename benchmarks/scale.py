@@ -1,5 +1,6 @@
 """How a round's cost grows with silos and parameters. The last case needs 16 GB. Linux only."""
 
+import link_memory
 from steelyard_round import measure
 
 CASES = [
@@ -7,6 +8,7 @@ CASES = [
     ([50] * 20, 66, "regions", 5),
     ([5] * 20, 66, "federation", 10),
     ([50] * 20, 66, "federation", 5),
+    ([1000], 66, "regions", 3),
     ([4], 1_000_000, "regions", 10),
     ([16], 1_000_000, "regions", 5),
     ([128], 1_000_000, "regions", 2),
@@ -43,6 +45,8 @@ def main() -> None:
             f"{found['seconds_to_first_round']:.0f}",
         ]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print()
+    link_memory.show()
 
 
 if __name__ == "__main__":

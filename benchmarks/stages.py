@@ -158,17 +158,23 @@ def stages(parameters: int) -> dict[str, tuple[float, float]]:
     }
 
 
-def show(parameters: int) -> None:
-    with threadpool_limits(1):  # idle threads spin, and would count against the next stage
-        found = stages(parameters)
-    found["all"] = sum(ours for ours, _ in found.values()), sum(low for _, low in found.values())
-    print(f"| stage, {parameters:,} parameters | CPU-ms a silo | floor | ratio |")
-    print("| --- | --- | --- | --- |")
-    for name, (ours, floor) in found.items():
-        print(f"| {name} | {1e3 * ours:.1f} | {1e3 * floor:.1f} | {ours / floor:.2f} |")
+def show(sizes: list[int]) -> None:
+    rows: dict[str, list[str]] = {}
+    for parameters in sizes:
+        with threadpool_limits(1):  # idle threads spin, and would count against the next stage
+            found = stages(parameters)
+        found["all"] = tuple(np.sum(list(found.values()), axis=0))
+        for name, (ours, floor) in found.items():
+            rows.setdefault(name, []).append(
+                f"{1e3 * ours:.1f} | {1e3 * floor:.1f} | {ours / floor:.2f}"
+            )
+    print("| stage |", " ".join(f"{size:,} | floor | ratio |" for size in sizes))
+    print("| --- |" + " --- |" * 3 * len(sizes))
+    for name, cells in rows.items():
+        print(f"| {name} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parameters", type=int, default=1_000_000)
+    parser.add_argument("--parameters", type=int, nargs="+", default=[1_000_000, 10_000_000])
     show(parser.parse_args().parameters)
