@@ -1,11 +1,13 @@
 """CPU time of reading a million-row CSV, of feature extraction and of the report page.
 
-Each is set against a plain way of doing the same, in the same run. Text and images need the
-`encoders` extra, and `--data`: a folder with agnews.csv and cifar10-images.tar.gz.
+Each is set against a plain way of doing the same, in the same run, and printed as the table in
+docs/data.md. Text and images need the `encoders` extra, and `--data`: a folder with agnews.csv and
+cifar10-images.tar.gz.
 """
 
 import argparse
 import csv
+import io
 import json
 import logging
 import os
@@ -13,17 +15,20 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+import steelyard
 from steelyard.federation import Federation
 from steelyard.learning.tasks.dataset import Dataset
 from steelyard.learning.tasks.encoding import Encoder
 from steelyard.report_page import render_page
 from steelyard.starter import IMAGE_ENCODER, TEXT_ENCODER
+from steelyard.testbed.demo import write_demo
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -32,8 +37,8 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-def show(case: str, ours: float, plain: float, other: str) -> None:
-    print(f"{case:46}{ours:7.3f} s  {ours / plain:6.2f} x {other} ({plain:.3f} s)", flush=True)
+def show(work: str, ours: float, plain: float, other: str) -> None:
+    print(f"| {work} | {ours:.3f} | {ours / plain:.2f} | {other} |", flush=True)
 
 
 def tables(folder: Path, rows: int) -> None:
@@ -44,16 +49,15 @@ def tables(folder: Path, rows: int) -> None:
     pyarrow.csv.write_csv(pa.table(columns), folder / "site.csv", options)
     pyarrow.csv.write_csv(pa.table(columns)[:1000], folder / "public.csv", options)
     clean = (folder / "site.csv").read_text()
-    site = Dataset(
-        Federation.model_validate(
-            {
-                "regions": {"main": [{"name": "site", "data": "site.csv"}]},
-                "privacy": {"epsilon": 1},
-                "task": {"test": "public.csv", "label": "y"},
-            }
-        ),
-        folder,
-    )
+
+    def read(text: str, unit: str = "silo") -> float:
+        (folder / "site.csv").write_text(text)
+        content = {
+            "regions": {"main": [{"name": "site", "data": "site.csv", "rows": rows}]},
+            "privacy": {"epsilon": 1, "unit": unit},
+            "task": {"test": "public.csv", "label": "y"},
+        }
+        return seconds(lambda: Dataset(Federation.model_validate(content), folder).seated("site"))
 
     def by_hand() -> None:
         with (folder / "site.csv").open(newline="") as file:
@@ -61,23 +65,28 @@ def tables(folder: Path, rows: int) -> None:
             next(reader)
             np.array([[*map(float, r[:9]), *(cell == "yes" for cell in r[9:])] for r in reader])
 
+    read(clean[: clean.index("\n", 1000)])  # imports, and fits the public rows
+    (folder / "site.csv").write_text(clean)
     plain = seconds(by_hand)
     floor = seconds(lambda: pyarrow.csv.read_csv(folder / "site.csv"))
-    print(f"Arrow alone parses the clean table in {floor:.3f} s")
-    for case, text in {
-        "clean": clean,
-        "semicolons, decimal commas": clean.replace(",", ";").replace(".", ","),
-        "a malformed row": clean + '1,"2\n',
+    first = f"a silo's CSV of {rows:,} rows and {len(columns)} columns, to features"
+    show(first, read(clean), plain, "a loop over `csv.reader`")
+    european = clean.replace(",", ";").replace(".", ",")
+    for work, ours in {
+        "the same under `unit: record`": read(clean, "record"),
+        "the same with semicolons and decimal commas": read(european),
+        "the same with quoted words": read(clean.replace("yes", '"yes"')),
+        "the same with a malformed row": read(clean + '1,"2\n'),
+        "Arrow alone, with none of the per-cell rules": floor,
     }.items():
-        (folder / "site.csv").write_text(text)
-        ours = seconds(lambda: site.silo("site"))
-        show(f"{rows:,} rows: {case}", ours, plain, "a loop over csv.reader on the clean table")
+        show(work, ours, plain, "that loop on the clean file")
 
 
 def texts(data: Path, count: int) -> None:
     import torch
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel, AutoTokenizer, logging
 
+    logging.disable_progress_bar()
     with (data / "agnews.csv").open(newline="") as file:
         news = [f"{title} {summary}" for _, title, summary in csv.reader(file)][-count:]
     tokenizer, model = (auto.from_pretrained(TEXT_ENCODER) for auto in (AutoTokenizer, AutoModel))
@@ -89,7 +98,7 @@ def texts(data: Path, count: int) -> None:
 
     encoder = Encoder(name=TEXT_ENCODER)
     encoder.texts(["loads the model"])
-    compare(f"{count:,} texts", lambda: encoder.texts(news), by_hand)
+    compare(f"{count:,} AG News texts through MiniLM", lambda: encoder.texts(news), by_hand)
 
 
 def images(data: Path, folder: Path, count: int) -> None:
@@ -111,39 +120,41 @@ def images(data: Path, folder: Path, count: int) -> None:
 
     encoder = Encoder(name=IMAGE_ENCODER)
     width = encoder.image_width()
-    compare(f"{count:,} images", lambda: encoder.images(paths, width), by_hand)
+    compare(f"{count:,} images through ResNet-50", lambda: encoder.images(paths, width), by_hand)
 
 
 def compare(case: str, ours: Callable[[], object], by_hand: Callable[[], object]) -> None:
     plain = seconds(by_hand)
-    for when in "first time", "cached":
-        show(f"{case}, {when}", seconds(ours), plain, "transformers in batches of 32")
+    for work in case, "the same from the cache":
+        show(work, seconds(ours), plain, "`transformers` in batches of 32")
 
 
-def report_page(report_file: Path, rounds: int) -> None:
-    report = json.loads(report_file.read_text())
+def report_page(folder: Path, rounds: int) -> None:
+    """On the rounds of a real run, repeated."""
+    with redirect_stdout(io.StringIO()):
+        report = steelyard.run(write_demo(folder), folder / "run").report
     given = report["rounds"]
     report["rounds"] = [given[n % len(given)] | {"round": n + 1} for n in range(rounds)]
     text = json.dumps(report)
-    size = len(render_page(report)) // 1000
+    render_page(report)  # compiles the template
     ours, plain = seconds(lambda: render_page(report)), seconds(lambda: json.loads(text))
-    show(f"report.html of {rounds:,} rounds ({size} kB)", ours, plain, "parsing its report.json")
+    work = f"[`report.html`](report.md) for {rounds:,} rounds"
+    show(work, ours, plain, "parsing its `report.json`")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
-    parser.add_argument("--report", type=Path, help="any run's report.json, to be made longer")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
+    print("| work | seconds | ratio | to |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["STEELYARD_CACHE"] = scratch
         tables(Path(scratch), 1_000_000)
-        if args.report:
-            report_page(args.report, 2_000)
         if args.data:
             texts(args.data, 640)
             images(args.data, Path(scratch), 64)
+        report_page(Path(scratch), 2_000)
 
 
 if __name__ == "__main__":

@@ -180,17 +180,18 @@ def _split(path: Path, lines: list[str], header: Header, parse: Parser) -> Sheet
     table, starts = _plain_rows(body, delimiter, width)
     is_plain = np.bincount(starts, minlength=len(body)) > 0
     odd: list[str] = []
-    odd_starts, malformed, end = [], [], 0
+    odd_starts, malformed, end, padding = [], [], 0, [""] * width
     for start in np.flatnonzero(~is_plain).tolist():
         if start < end:
             continue
         cells, end = parse(body, start, delimiter)
-        is_plain[start:end] = False  # a cell's later lines may have looked like rows
+        if end > start + 1:
+            is_plain[start:end] = False  # a cell's later lines may have looked like rows
         if cells is None or "".join(cells[width:]).strip():
             malformed.append(start)
         else:
             odd_starts.append(start)
-            odd += cells[:width] + [""] * (width - len(cells))
+            odd += (cells + padding)[:width]
     if end:
         kept = np.flatnonzero(np.append(is_plain[starts], np.ones(len(odd_starts), bool)))
         starts = np.append(starts, np.array(odd_starts, np.intp))
@@ -215,6 +216,10 @@ def _plain_rows(lines: list[str], delimiter: str, width: int) -> tuple[pa.Table,
     tidy, cell = np.ones(len(lines), bool), f'([^"{delimiter}]*|("[^"]*")+)'
     if any('"' in line for line in lines):
         tidy = np.asarray(pc.match_substring_regex(lines, f"^{cell}([{delimiter}]{cell})*$"), bool)
+    if any(line.count(delimiter) != width - 1 for line in lines[:_HEADER_LINES]):
+        # Only for speed: some exports drop a row's last empty cells, and some add one.
+        trimmed = (line.removesuffix(delimiter) for line in lines)
+        lines = [line + delimiter * (width - 1 - line.count(delimiter)) for line in trimmed]
     names, ragged = [str(position) for position in range(width)], []
 
     def skip(row: pyarrow.csv.InvalidRow) -> str:
@@ -223,7 +228,7 @@ def _plain_rows(lines: list[str], delimiter: str, width: int) -> tuple[pa.Table,
 
     # After an empty first line, since Arrow would drop a byte-order mark from a row there.
     content = "\n".join(["", *compress(lines, tidy.tolist()), ""]).encode()
-    block = 2**24 + 4 * max(map(len, lines), default=0)  # a row must fit into one
+    block = min(2**20 + 256 * max(map(len, lines), default=0), 2**31 - 1)  # holds many rows
     table = pyarrow.csv.read_csv(
         pa.BufferReader(content),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=block),

@@ -32,10 +32,11 @@ def read_numbers(cells: pa.ChunkedArray, mark: Mark) -> Float64:
     cells = pc.ascii_trim_whitespace(cells)
     plain = pc.match_substring_regex(cells, rf"^-?[0-9]+(\{mark}[0-9]+)?([eE][-+]?[0-9]+)?$")
     digits = cells if mark == "." else pc.replace_substring(cells, mark, ".")
-    values: Float64 = pc.if_else(plain, digits, None).cast(pa.float64()).to_numpy().copy()
+    is_plain, values = np.asarray(plain, bool), np.empty(len(cells))
+    values[is_plain] = (digits if is_plain.all() else digits.filter(plain)).cast(pa.float64())
     rest = cells.filter(pc.invert(plain)).combine_chunks().dictionary_encode()
     parsed = np.array([read_number(cell, mark) for cell in rest.dictionary.to_pylist()])
-    values[~np.asarray(plain, bool)] = parsed[np.asarray(rest.indices)]
+    values[~is_plain] = parsed[np.asarray(rest.indices)]
     return values
 
 

@@ -37,7 +37,7 @@ class Scale(Fitted):
     def apply(self, values: Float64) -> Float32:
         """A missing value becomes the mean."""
         scaled = np.clip((values - self.mean) / self.deviation, -LIMIT, LIMIT)
-        return np.nan_to_num(scaled, copy=False).astype(np.float32)
+        return np.where(np.isnan(scaled), 0, scaled).astype(np.float32)
 
 
 class Transform(Fitted):
