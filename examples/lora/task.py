@@ -9,13 +9,17 @@ from transformers import AutoModel, AutoTokenizer
 
 BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS = 32
+TOPICS = {"1": 0, "2": 1, "3": 2, "4": 3}  # a row with any other counts as zero
 
 
 class Classifier(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
         backbone = AutoModel.from_pretrained(BACKBONE)
-        adapter = LoraConfig(r=2, target_modules=["query", "value"], layers_to_transform=[5])
+        # peft scales the adapter by lora_alpha / r. Its default of 8 would magnify the noise too.
+        adapter = LoraConfig(
+            r=2, lora_alpha=2, target_modules=["query", "value"], layers_to_transform=[5]
+        )
         self.encoder = get_peft_model(backbone, adapter)
         self.head = torch.nn.Linear(backbone.config.hidden_size, 4)
         torch.nn.init.zeros_(self.head.weight)
@@ -29,11 +33,12 @@ class Classifier(torch.nn.Module):
 
 
 def load(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.reader(file))
-    texts = [f"{title} {summary}" for _, title, summary in rows]
+    # Line by line, so that a stray quote or a bad byte spoils only its own row.
+    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
+        rows = [next(csv.reader([" ".join(line.split())])) or [""] for line in file]
+    texts = [" ".join(row[1:]) for row in rows]
     # A fixed length, since padding to the longest text would let one row change the others.
     tokens = AutoTokenizer.from_pretrained(BACKBONE)(
         texts, padding="max_length", truncation=True, max_length=TOKENS, return_tensors="pt"
     )
-    return tokens.input_ids, torch.tensor([int(topic) - 1 for topic, _, _ in rows])
+    return tokens.input_ids, torch.tensor([TOPICS.get(row[0], -1) for row in rows])
