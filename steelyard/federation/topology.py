@@ -28,8 +28,13 @@ class Pool:
     """Scaled so that their mean over the federation is 1."""
     sensitivities: Float64
     """How far the unit of privacy can move the pool's weighted sum, at radius 1."""
-    budgets: Float64
-    """In mu."""
+    epsilons: tuple[float, ...]
+    delta: float
+
+    @cached_property
+    def budgets(self) -> Float64:
+        """In mu. Found on demand, as the accounting library takes a second to import."""
+        return np.array([mu_for(epsilon, self.delta) for epsilon in self.epsilons])
 
     @cached_property
     def everyone(self) -> Indices:
@@ -150,5 +155,5 @@ def _pool(
                 "with `task.data`."
             )
         sensitivities /= np.array(rows)
-    budgets = [mu_for(own or privacy.epsilon, privacy.delta) for _, _, own in kind]
-    return Pool(name, regions, silos, weights, sensitivities, np.array(budgets))
+    epsilons = tuple(own or privacy.epsilon for _, _, own in kind)
+    return Pool(name, regions, silos, weights, sensitivities, epsilons, privacy.delta)

@@ -18,7 +18,7 @@ from steelyard.privacy.accounting import epsilon_for, mu_for
 from steelyard.privacy.allocation import closed_form_saving
 from steelyard.privacy.channel import epsilon_bound
 from steelyard.privacy.clipping import Clipping
-from steelyard.privacy.forecast import planned_rounds, without_repeats
+from steelyard.privacy.forecast import planned_rounds
 
 _MOST_SOLVED = 500
 
@@ -94,7 +94,7 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         epsilon=max(_budgets(federation)),
         delta=privacy.delta,
         mu=mu_for(privacy.epsilon, privacy.delta),
-        epsilon_bound=epsilon_bound(without_repeats(topology)),
+        epsilon_bound=epsilon_bound(topology),
         rounds=rounds,
         pools=pools,
         saving=closed_form_saving(topology),

@@ -1,6 +1,5 @@
 """The noise of a round in which every silo takes part and spends evenly, at radius 1."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,25 +27,17 @@ class PoolNoise:
 def planned_rounds(topology: Topology) -> int:
     """Contraction can end a run before `training.rounds`."""
     if topology.federation.privacy.channel:
-        return ChannelLimits(without_repeats(topology)).rounds
+        return ChannelLimits(topology).rounds
     return topology.federation.training.rounds
 
 
 def forecast(topology: Topology) -> list[PoolNoise]:
     """One for each pool. The noise includes what is paid to measure disagreement."""
-    reduced = without_repeats(topology)
     rounds = planned_rounds(topology)
     # An update has only that part of the payload which disagreement leaves to it.
     room = (1 - Clipping.of(topology.federation).share) ** 0.5
-    found = [_pool_noise(reduced, pool, rounds, room) for pool in topology.kinds]
+    found = [_pool_noise(topology, pool, rounds, room) for pool in topology.kinds]
     return [found[at] for at in topology.kind_of]
-
-
-def without_repeats(topology: Topology) -> Topology:
-    """With `pools` cut to one of each kind, which keeps every maximum."""
-    reduced = copy.copy(topology)
-    reduced.pools = topology.kinds
-    return reduced
 
 
 def mean_variance(pools: list[PoolNoise]) -> float:

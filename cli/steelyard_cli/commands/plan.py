@@ -1,7 +1,6 @@
 """`steelyard plan`: noise, saving and guarantee, before any training."""
 
 import argparse
-import gc
 import heapq
 import json
 import textwrap
@@ -29,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    gc.set_threshold(200_000)  # a large federation is many small objects, and none is garbage
     federation = load_federation(args.file)
     with naming(args.file):
         plan = make_plan(federation, args.file.parent, args.parameters)
