@@ -3,6 +3,7 @@
 Opacus is no dependency: `pip install opacus` first. The LoRA case needs `transformers` and `peft`.
 """
 
+import itertools
 import time
 import warnings
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from steelyard.privacy.clipping import Terms
 
 # Opacus is timed at each of these batch sizes, and its best one counts.
 BATCHES = 32, 128, 512
+TURNS = 3
 Sum = Callable[[], np.ndarray]
 
 
@@ -53,11 +55,14 @@ class Lora(nn.Module):
         return self.bert(input_ids=ids, attention_mask=(ids != 0)[:, None, None]).logits
 
 
-def ours(module: nn.Module, rows: Rows) -> Sum:
+def ours(module: nn.Module, rows: Rows) -> tuple[Sum, Sum]:
+    """A silo's whole round, and the same without the made-up batches that start it."""
     privacy = {"epsilon": 1, "unit": "record", "disagreement_share": 0}
     federation = Federation.model_validate({"regions": {"a": 1}, "privacy": privacy})
     learner = RecordLearner(federation, Task(lambda: module), module)
-    return lambda: -len(rows) * learner.payload(rows, len(rows), Terms(1))
+    silo = rows, len(rows), Terms(1)
+    later = learner.payloads(itertools.repeat(silo))  # only the first runs made-up batches
+    return lambda: -len(rows) * learner.payload(*silo), lambda: -len(rows) * next(later)
 
 
 def with_hooks(module: nn.Module, rows: Rows, batch: int) -> Sum:
@@ -98,12 +103,10 @@ def _summed(
     return total.numpy()
 
 
-def timed(work: Sum) -> tuple[float, np.ndarray]:
-    """The second of two runs."""
-    work()
+def seconds(work: Sum) -> float:
     start = time.process_time()
-    result = work()
-    return time.process_time() - start, result
+    work()
+    return time.process_time() - start
 
 
 def compare(name: str, build: Callable[[], nn.Module], rows: Rows) -> None:
@@ -111,22 +114,22 @@ def compare(name: str, build: Callable[[], nn.Module], rows: Rows) -> None:
         torch.manual_seed(0)
         return build()
 
-    seconds, result = timed(ours(fresh(), rows))
-    cells = []
-    for way in with_hooks, with_ghost_norms:
-        runs = [timed(way(fresh(), rows, batch)) for batch in BATCHES if batch <= len(rows)]
-        theirs, expected = min(runs, key=lambda run: run[0])
-        if np.linalg.norm(result - expected) > 1e-3 * np.linalg.norm(expected):
-            raise SystemExit(f"{name}: the sums differ from those of Opacus, {way.__name__}")
-        cells.append(f"{theirs:.3f} ({theirs / seconds:.1f}x)")
-    print(f"| {name} | {len(rows):,} | {seconds:.3f} | {' | '.join(cells)} |", flush=True)
+    columns = [[work] for work in ours(fresh(), rows)]
+    columns += [[way(fresh(), rows, n) for n in BATCHES] for way in (with_hooks, with_ghost_norms)]
+    first, *others = [work() for column in columns for work in column]
+    if np.linalg.norm(others - first, axis=1).max() > 1e-3 * np.linalg.norm(first):
+        raise SystemExit(f"{name}: the sums differ from those of Opacus")
+    turns = [[min(map(seconds, column)) for column in columns] for _ in range(TURNS)]
+    whole, bare, *theirs = np.min(turns, axis=0)
+    cells = " | ".join(f"{taken:.3f} ({taken / whole:.2f}x)" for taken in theirs)
+    print(f"| {name} | {len(rows):,} | {whole:.3f} | {bare:.3f} | {cells} |", flush=True)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "Full backward hook")
-    print("| model | rows | Steelyard | Opacus, hooks | Opacus, ghost clipping |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| model | rows | Steelyard | less made-up batches | Opacus, hooks | Opacus, ghost |")
+    print("| --- | --- | --- | --- | --- | --- |")
     labels = torch.randint(2, (6000,))
     compare("784-64-10", mlp, Rows(torch.randn(6000, 784), labels))
     compare("convolutional", convolutional, Rows(torch.randn(2048, 1, 28, 28), labels[:2048]))

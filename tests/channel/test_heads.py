@@ -112,13 +112,26 @@ def test_a_batch_that_fails_by_chance_loses_no_row(way, monkeypatch):
     assert not failures
 
 
+class Accumulates(nn.Module):
+    """Too little for the check on mixing to see, unless a row is huge."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1, WIDTH))
+
+    def forward(self, inputs):
+        outputs = inputs + self.total
+        self.total.add_(1e-8 * inputs[:1])
+        return outputs
+
+
 def test_a_layer_with_two_names_carries_nothing_from_row_to_row():
-    layer, rows = record.built("remembering"), rows_of()
-    learner = learner_of(Custom(lambda m, x: m.a(x), a=layer, b=layer))
+    layer, rows = Accumulates(), rows_of()
+    learner = learner_of(nn.Sequential(layer, layer, stack()))
     before = learner.payload(rows, ROWS, Terms(0.01))
-    assert not layer.previous.any()
-    rows.inputs[3] = math.nan
+    rows.inputs[0] = 1e12
     assert 0 < np.linalg.norm(learner.payload(rows, ROWS, Terms(0.01)) - before) <= 2 / ROWS
+    assert not layer.total.any()
 
 
 def test_the_guards_against_rounding_hold_under_vmap_too(monkeypatch):

@@ -26,7 +26,7 @@ MOST_ROWS = 8192
 # A batch stays near the processor's cache, unless so few rows would not repay a call's overhead.
 _CACHED_VALUES = 2**21
 _MOST_VALUES, _ENOUGH_ROWS = 2**25, 64
-_CACHED_HEAD_VALUES, _ENOUGH_HEAD_ROWS = 2**18, 256
+_CACHED_HEAD_VALUES, _ENOUGH_HEAD_ROWS = 2**19, 256
 
 
 class ClosedForm:
