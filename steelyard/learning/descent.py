@@ -42,13 +42,15 @@ class GuardedDescent:
 
     def run(self, weights: Sequence[Tensor], gradients: Gradients, batches: Tensor) -> None:
         rates = weights[0].new_full((len(weights[0]),), self.rate)
+        cosines = torch.zeros_like(rates)
         last: tuple[Sequence[Tensor], Tensor] | None = None
         for batch in batches:
             slopes = gradients(batch)
             lengths = _dot(slopes, slopes).sqrt_().clamp_(min=1e-15)
             if last:
-                cosines = _dot(slopes, last[0]) / (lengths * last[1])
-                rates = (rates * cosines.exp2_()).clamp_(max=self.rate)
+                # Growing again straight after a turn would keep the weights swinging for ever.
+                most, cosines = 1 + cosines, _dot(slopes, last[0]) / (lengths * last[1])
+                rates = (rates * cosines.minimum(most).exp2_()).clamp_(max=self.rate)
             last = slopes, lengths
             strides = rates / lengths.clamp(min=1)
             for weight, slope in zip(weights, slopes, strict=True):

@@ -30,6 +30,7 @@ def test_a_payload_is_the_update_clipped_whole_in_float64(clipping, size, magnit
     payload = clipping.payload(update, terms)
     np.testing.assert_allclose(payload, expected, rtol=1e-10)
     np.testing.assert_array_equal(payload, clipping.payloads(update[None], terms)[0])
+    np.testing.assert_allclose(np.concatenate([*payload.blocks(7)]), 7 * expected, rtol=1e-10)
     assert len(payload) == len(expected)
     assert payload.squared_norm() == pytest.approx(expected @ expected, rel=1e-10)
     assert payload.squared_norm() < 1

@@ -163,10 +163,9 @@ def test_the_default_rate_survives_steep_losses():
     inputs = 30 * blobs(40).inputs
     rows, task = Rows(inputs, inputs[:, 0] / 10), Task(lambda: nn.Linear(4, 1), squared_error)
     learner, _ = learner_of(task, rows, fill=False, local_steps=40)
-    # Far from the optimum. On so steep a loss the steps can circle it, at a loss of about 70.
-    model = np.ones(5, np.float32)
-    update = np.asarray(learner.payload(model, Terms(100)))[:-1] * 100 / 0.95**0.5
-    assert loss_at(task, model + update, rows) < 0.2 * loss_at(task, model, rows)
+    for model in np.random.default_rng(0).uniform(-0.5, 0.5, (20, 5)).astype(np.float32):
+        update = np.asarray(learner.payload(model, Terms(100)))[:-1] * 100 / 0.95**0.5
+        assert loss_at(task, model + update, rows) < 0.2 * loss_at(task, model, rows)
 
 
 def test_batches_go_round_each_silos_own_rows():
