@@ -13,6 +13,7 @@ from steelyard.learning.record import RecordLearner, gradients
 from steelyard.learning.record.gradients import MOST_ROWS, ClosedForm, RowByRow, Vectorised
 from steelyard.learning.record.learner import _DISTANCE_SLACK, _SUM_MARGIN
 from steelyard.learning.task import Rows, Task, squared_error
+from steelyard.learning.tasks.records import EMPTY_SEAT
 from steelyard.privacy.clipping import Terms
 from tests.channel import test_record as record
 from tests.channel.test_record import (
@@ -158,15 +159,25 @@ def test_silos_that_share_made_up_batches_get_their_own_payloads(schedule):
     np.testing.assert_array_equal(list(learner.payloads(silos)), alone)
 
 
-def test_per_row_gradients_do_not_load_the_compiler():
+def test_the_built_in_heads_do_not_load_the_compiler():
     script = """
 import sys, torch
-from steelyard.learning.record.gradients import Vectorised, choose_gradients
+from steelyard.learning.record.gradients import choose_gradients
 from steelyard.learning.task import Rows
-module = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LayerNorm(2))
 rows = Rows(torch.ones(3, 2), torch.zeros(3).long())
-way = choose_gradients(module, torch.nn.functional.cross_entropy, rows)
+way = choose_gradients(torch.nn.Linear(2, 2), torch.nn.functional.cross_entropy, rows)
 print(type(way).__name__, "torch._dynamo" in sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert printed.stdout.split() == ["Vectorised", "False"], printed.stderr
+    assert printed.stdout.split() == ["ClosedForm", "False"], printed.stderr
+
+
+@pytest.mark.parametrize("count", [2, 12, 16, 33])
+def test_an_empty_last_seat_is_the_same_as_none(count):
+    """A file does not show whether its last line is empty, or is not there."""
+    module, rows = nn.Sequential(nn.Linear(WIDTH, 64), nn.ReLU(), nn.Linear(64, 23)), rows_of(count)
+    # Equal, huge weights for every class leave only rounding error in the logits' differences.
+    module[2].weight.detach().copy_(1e10 * torch.randn(64))
+    learner, shorter = learner_of(module), Rows(rows.inputs[:-1], rows.targets[:-1])
+    rows.targets[-1] = EMPTY_SEAT
+    np.testing.assert_array_equal(*(learner.payload(r, count, Terms(1)) for r in (rows, shorter)))

@@ -1,6 +1,7 @@
 """Text and images, through tiny models with random weights. The examples use real ones."""
 
 import stat
+import struct
 
 import numpy as np
 import pytest
@@ -148,6 +149,16 @@ def test_an_image_is_the_same_in_any_mode(resnet, tmp_path):
     vectors = Encoder(name=str(resnet)).images(sorted(tmp_path.glob("*.*")), 12)
     np.testing.assert_array_equal(vectors, np.tile(vectors[0], (7, 1)))
     assert np.isfinite(vectors).all()
+
+
+def test_any_error_from_a_damaged_image_leaves_out_only_that_image(tmp_path, monkeypatch):
+    def damaged(_):
+        raise struct.error("unpack requires a buffer of 4 bytes")
+
+    Image.new("RGB", (8, 8)).save(tmp_path / "photo.jpg")
+    assert backbones.open_image(tmp_path / "photo.jpg")
+    monkeypatch.setattr(backbones.ImageOps, "exif_transpose", damaged)
+    assert backbones.open_image(tmp_path / "photo.jpg") is None
 
 
 def test_a_wrong_encoder_names_the_cause(bert, resnet):

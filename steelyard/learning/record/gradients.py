@@ -14,6 +14,7 @@ from steelyard.learning.heads import Head, as_head
 from steelyard.learning.parameters import count_parameters, spans, trainable
 from steelyard.learning.record.pieces import Dense, Outer, Piece, widen
 from steelyard.learning.record.probing import activations, made_up, outer_layers, run, watching
+from steelyard.learning.record.vetting import Vetting
 from steelyard.learning.task import Rows
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -50,9 +51,10 @@ class ClosedForm:
 
 
 class Vectorised:
-    """Many rows at once. Under `torch.vmap` each has its own view of what is differentiated.
+    """Many rows at once, by `torch.vmap`.
 
-    One plain backward pass then serves all. `torch.func.grad` would take a second to import.
+    The backward pass is inside it too, and the weights are shared. Outside, torch picks some
+    formulas by what the whole batch holds, and stacked tables let an index reach another row's.
     """
 
     def __init__(self, module: nn.Module, loss: Loss, row: Tensor) -> None:
@@ -66,21 +68,20 @@ class Vectorised:
         self.batch = max(1, cached, min(_ENOUGH_ROWS, _MOST_VALUES // values))
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
-        def for_each_row(tensor: Tensor) -> Tensor:
-            return tensor.detach().expand(len(inputs), *tensor.shape).requires_grad_()
-
-        dense = {key: for_each_row(parameter) for key, parameter in self._dense.items()}
+        dense = {key: parameter.detach() for key, parameter in self._dense.items()}
         nudges = {
-            name: for_each_row(layer.weight.new_zeros(layer.out_features))
-            for name, layer in self._layers.items()
+            name: layer.weight.new_zeros(layer.out_features) for name, layer in self._layers.items()
         }
-        with _mappable_kernels():
-            per_row = torch.vmap(self._row_loss, randomness="different")
-            losses, seen = per_row(dense, nudges, inputs, targets)
-        leaves = [*dense.values(), *nudges.values()]
-        found = map(widen, torch.autograd.grad(losses.sum(), leaves, materialize_grads=True))
-        pieces: list[Piece] = [Dense(self._spans[key], next(found)) for key in dense]
-        for (name, layer), slope in zip(self._layers.items(), found, strict=True):
+        per_row = torch.vmap(
+            torch.func.grad(self._row_loss, argnums=(0, 1), has_aux=True),
+            in_dims=(None, None, 0, 0),
+            randomness="different",
+        )
+        with torch.no_grad(), _mappable_kernels():
+            (gradients, slopes), seen = per_row(dense, nudges, inputs, targets)
+        pieces: list[Piece] = [Dense(self._spans[key], widen(gradients[key])) for key in dense]
+        for name, layer in self._layers.items():
+            slope = widen(slopes[name])
             pieces.append(Outer(self._spans[id(layer.weight)], slope, widen(seen[name])))
             if id(layer.bias) in self._spans:
                 pieces.append(Dense(self._spans[id(layer.bias)], slope))
@@ -135,13 +136,15 @@ RowGradients = ClosedForm | Vectorised | RowByRow
 
 
 def choose_gradients(module: nn.Module, loss: Loss, like: Rows) -> RowGradients:
-    """The fastest way that agrees with plain autograd on a made-up row.
+    """The fastest safe way that agrees with plain autograd on a made-up row.
 
     They round differently. If a real row could cause a switch, it would move the others.
     """
     probe, plain = made_up(like, 2), RowByRow(module, loss)
     try:
         head, row = as_head(module, loss, like), probe.inputs[0]
+        if not head:
+            _vet(module, plain, probe)
         fast = ClosedForm(module, head, row) if head else Vectorised(module, loss, row)
         fast(probe.inputs.clone(), probe.targets.clone())
         _compare(fast, plain, probe, count_parameters(module))
@@ -151,8 +154,16 @@ def choose_gradients(module: nn.Module, loss: Loss, like: Rows) -> RowGradients:
     return fast
 
 
+def _vet(module: nn.Module, plain: RowByRow, probe: Rows) -> None:
+    vetting = Vetting(module)
+    with _mappable_kernels(), vetting:
+        plain(probe.inputs[:1].clone(), probe.targets[:1].clone())
+    if vetting.unknown:
+        raise ValueError(f"{', '.join(sorted(vetting.unknown))} may not keep rows apart")
+
+
 def _compare(fast: RowGradients, plain: RowByRow, probe: Rows, parameters: int) -> None:
-    """Under `vmap` no tensor seems to need a gradient, so backward hooks are silently left out."""
+    """The faster ways can silently leave out a backward hook."""
     direction = torch.from_numpy(np.random.default_rng(0).standard_normal(parameters))
     found = []
     for way in fast, plain:

@@ -80,7 +80,8 @@ class RecordLearner:
         centre = None
         if terms.reference is not None:
             centre = torch.from_numpy(np.negative(terms.reference, dtype=np.float64))
-        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in sieve.batches(rows))
+        batches = sieve.batches(rows, declared_rows)
+        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in batches)
         if bad_rows:
             cause = sieve.error or "their gradient is not finite"
             log.error("%d of %d rows count as zero: %s", bad_rows, rows.count, cause)

@@ -2,9 +2,10 @@
 
 Float32 rounding depends on a batch's size and on a row's seat in it, and a lying cloud can send
 weights that make a gradient all rounding error. So a row is only ever run in its own seat, in a
-batch of its own batch's size. Seats that are left out hold a made-up row.
+batch whose size follows from public values. Seats that are left out hold a made-up row.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from steelyard.arrays import Indices
 from steelyard.learning.record.gradients import RowGradients
 from steelyard.learning.record.pieces import Piece
 from steelyard.learning.record.probing import made_up
@@ -33,50 +33,46 @@ class Sieve:
         self.error: str | None = None
         """What the latest row to raise said."""
 
-    def batches(self, rows: Rows) -> Iterator[Batch]:
-        size, held, self.error = self._gradients.batch, rows.present.numpy(), None
-        for start in range(0, len(held), size):
+    def batches(self, rows: Rows, declared_rows: int) -> Iterator[Batch]:
+        size = math.ceil(declared_rows / math.ceil(declared_rows / self._gradients.batch))
+        held, self.error = np.append(rows.present.numpy(), np.zeros(size, bool)), None
+        for start in range(0, len(rows), size):
             span = slice(start, start + size)
             batch, present = Rows(rows.inputs[span], rows.targets[span]), held[span]
-            count = len(present)
             if not present.any():
                 continue
             # Asked before any real row runs, so that no row decides whether its batch is lost.
-            if count not in self._usable:
-                self._usable[count] = bool(self._attempt(batch, present, range(0)))
-            if self._usable[count]:
-                yield from self._sift(batch, present, range(count))
+            if size not in self._usable:
+                self._usable[size] = bool(self._attempt(batch, present, range(0))[0])
+            if self._usable[size]:
+                yield from self._sift(batch, present, range(size))
             else:
                 yield [], present
 
     def _sift(self, batch: Rows, present: Seats, seats: range) -> Iterator[Batch]:
-        span = slice(seats.start, seats.stop)
-        if pieces := self._attempt(batch, present, seats):
-            counted = np.zeros_like(present)
-            counted[span] = present[span]
-            yield pieces, counted
-        elif len(seats) == 1:
-            yield [], present[span]
+        pieces, taken = self._attempt(batch, present, seats)
+        if pieces or len(seats) == 1:
+            yield pieces, taken
         else:
             yield from self._sift(batch, present, seats[: len(seats) // 2])
             yield from self._sift(batch, present, seats[len(seats) // 2 :])
 
-    def _attempt(self, batch: Rows, present: Seats, seats: range) -> list[Piece]:
-        empty = np.flatnonzero(~present)
-        inputs = _seated(batch.inputs, seats, empty, self._filler.inputs)
-        targets = _seated(batch.targets, seats, empty, self._filler.targets)
+    def _attempt(self, batch: Rows, present: Seats, seats: range) -> Batch:
+        taken = np.zeros_like(present)
+        taken[seats.start : seats.stop] = present[seats.start : seats.stop]
+        inputs = _seated(batch.inputs, taken, self._filler.inputs)
+        targets = _seated(batch.targets, taken, self._filler.targets)
         try:
-            return self._gradients(inputs, targets)
+            return self._gradients(inputs, targets), taken
         except (Exception, SystemExit) as error:
             self.error = f"{type(error).__name__}: {error}"
-            return []
+            return [], taken
 
 
-def _seated(values: Tensor, seats: range, empty: Indices, filler: Tensor) -> Tensor:
+def _seated(values: Tensor, taken: Seats, filler: Tensor) -> Tensor:
     """Always a copy: it is laid out alike every time, and the model may change it in place."""
-    seated = values.clone(memory_format=torch.contiguous_format)
-    if len(seats) < len(values):
-        seated[: seats.start] = seated[seats.stop :] = filler
-    if len(empty):
-        seated[torch.from_numpy(empty)] = filler
+    seated = values.new_empty(len(taken), *values.shape[1:])
+    seated[: len(values)] = values
+    if not taken.all():
+        seated[torch.from_numpy(np.flatnonzero(~taken))] = filler
     return seated

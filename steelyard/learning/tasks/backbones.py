@@ -57,7 +57,7 @@ def open_image(path: Path) -> Image.Image | None:
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("RGBA")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except Exception:  # damaged bytes raise all kinds, and one file may not stop a silo
         return None
     # Processors scale the short side up before they crop, which would make a strip enormous.
     longest = 4 * min(image.size)

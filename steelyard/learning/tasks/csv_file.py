@@ -4,6 +4,7 @@ Arrow cannot pad a short row, skip a space before a quote, or keep a stray quote
 rows below. Only such rows go to the `csv` module, which is several times slower.
 """
 
+import codecs
 import csv
 import io
 import re
@@ -29,6 +30,7 @@ DELIMITERS = ",;\t|"
 MAX_COLUMNS = 20_000
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
+_STATEFUL = re.compile("iso2022|hz|utf-7|escape|idna|punycode")
 
 Header = tuple[list[str], str, int]
 """The names, the delimiter, and the count of lines up to the header's end."""
@@ -72,6 +74,11 @@ def read_sheet_by_lines(
     path: Path, encoding: str, wanted: Collection[str], header: Sequence[str] | None, delimiter: str
 ) -> Sheet:
     """One line is one row, and none changes how another is read. `delimiter` is for `header`."""
+    if _STATEFUL.search(codecs.lookup(encoding).name):
+        raise InputError(
+            f"task.encoding: in {encoding}, one row's bytes can change how later rows are read, "
+            f"which `unit: record` forbids. Save {path} as `CSV UTF-8`, and remove this key."
+        )
     text = _read_text(path, encoding)
     # Lines end as the header's does. Any other break is a space in its cell.
     first = None if header else re.search(r"\r\n?|\n", text)
