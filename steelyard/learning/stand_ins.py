@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 
-def call_with(module: nn.Module, stand_ins: Mapping[int, Tensor], inputs: Tensor) -> Any:
+def call_with(module: nn.Module, stand_ins: Mapping[int, Tensor], *inputs: Tensor) -> Any:
     """`stand_ins` go by the `id` of the parameter or buffer that they replace.
 
     Each layer is named once. Given both names of a layer that the module holds twice, as its own
@@ -20,4 +20,4 @@ def call_with(module: nn.Module, stand_ins: Mapping[int, Tensor], inputs: Tensor
         for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
         if id(tensor) in stand_ins
     }
-    return functional_call(module, named, (inputs,), tie_weights=False)
+    return functional_call(module, named, inputs, tie_weights=False)

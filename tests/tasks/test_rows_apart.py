@@ -80,7 +80,7 @@ def test_a_line_break_in_a_cell_makes_no_second_row(tmp_path):
         tasks.Testbed(site(header=HEADER), tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["iso2022_jp", "UTF7", "hz", "unicode_escape"])
+@pytest.mark.parametrize("encoding", ["iso2022_jp", "UTF7", "hz", "euc-kr", "unicode_escape"])
 def test_an_encoding_that_carries_state_from_row_to_row_is_refused(tmp_path, encoding):
     with pytest.raises(InputError, match="one row's bytes can change how later rows are read"):
         read(tmp_path, [",".join(HEADER), *lines_of(",")], encoding=encoding)

@@ -98,7 +98,7 @@ class Vectorised:
             return output + nudges[name]
 
         with watching(self._layers, nudge):
-            outputs = run(self._module, row[None], dense)
+            outputs = run(self._module, row[None], parameters=dense)
         return self._loss(outputs, target[None]), seen
 
 

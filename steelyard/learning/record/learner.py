@@ -1,7 +1,9 @@
 """A silo's payload under `unit: record`."""
 
+import inspect
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +15,12 @@ from steelyard.federation import Federation
 from steelyard.learning.parameters import count_parameters
 from steelyard.learning.record.gradients import RowGradients, choose_gradients
 from steelyard.learning.record.pieces import Piece
-from steelyard.learning.record.probing import refuse_known_mixers, refuse_mixing
+from steelyard.learning.record.probing import (
+    refuse_known_mixers,
+    refuse_mixing,
+    refusing_writes,
+    run,
+)
 from steelyard.learning.record.sieve import Seats, Sieve
 from steelyard.learning.task import Rows, Task
 from steelyard.privacy.clipping import Clipping, Terms
@@ -44,6 +51,10 @@ class RecordLearner:
             )
         refuse_known_mixers(module)
         self._module, self._loss = module.eval(), task.loss
+        self._holders = [module]
+        if isinstance(holder := inspect.unwrap(task.loss), nn.Module):
+            self._loss = partial(run, holder.eval())
+            self._holders.append(holder)
         self._clipping = Clipping.of(federation)
         self._parameters = count_parameters(module)
         self._by_shape: dict[object, RowGradients] = {}
@@ -52,13 +63,15 @@ class RecordLearner:
         """Get ready for rows of this shape and type. Refuses a model that mixes them."""
         shape = like.inputs.shape[1:], like.inputs.dtype, like.targets.shape[1:], like.targets.dtype
         if shape not in self._by_shape:
-            try:
-                refuse_mixing(self._module, like)
-            except InputError:
-                raise
-            except Exception as error:
-                log.warning("the model fails on made-up rows, so mixing is unchecked: %s", error)
-            self._by_shape[shape] = choose_gradients(self._module, self._loss, like)
+            with refusing_writes(*self._holders):
+                try:
+                    refuse_mixing(self._module, like)
+                except InputError:
+                    raise
+                except Exception as error:
+                    log.warning("the model fails on made-up rows, so is unchecked: %s", error)
+                gradients = choose_gradients(self._module, self._loss, like)
+            self._by_shape[shape] = gradients
         return self._by_shape[shape]
 
     def payload(self, rows: Rows, declared_rows: int, terms: Terms) -> Float64:

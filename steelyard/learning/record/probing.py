@@ -32,10 +32,10 @@ def watching(layers: Mapping[str, nn.Module], hook: Hook) -> Iterator[None]:
         yield
 
 
-def run(module: nn.Module, inputs: Tensor, parameters: Mapping[int, Tensor] | None = None) -> Any:
+def run(module: nn.Module, *inputs: Tensor, parameters: Mapping[int, Tensor] | None = None) -> Any:
     """The module's output. It works on copies of its buffers, so a row leaves nothing in them."""
     buffers = {id(buffer): buffer.clone() for buffer in module.buffers()}
-    return call_with(module, buffers | dict(parameters or {}), inputs)
+    return call_with(module, buffers | dict(parameters or {}), *inputs)
 
 
 def made_up(like: Rows, count: int) -> Rows:
@@ -65,6 +65,17 @@ def refuse_mixing(module: nn.Module, like: Rows) -> None:
     if "" in changed:
         cure = "Change it to treat each row alone (for attention, set `batch_first=True`)"
         raise _refusal(changed[0], module.get_submodule(changed[0]), "mixes rows", cure)
+
+
+@contextmanager
+def refusing_writes(*modules: nn.Module) -> Iterator[None]:
+    """Parameters are too large to copy for each row, as buffers are."""
+    layers = [named for module in modules for named in module.named_modules()]
+    before = [(*named, p, p._version) for named in layers for p in named[1].parameters(False)]
+    yield
+    for name, layer, parameter, version in before:
+        if parameter._version != version:
+            raise _refusal(name, layer, "writes to its parameters", "Keep that state in a buffer")
 
 
 def outer_layers(module: nn.Module, row: Tensor) -> dict[str, nn.Linear]:

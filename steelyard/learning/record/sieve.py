@@ -3,6 +3,8 @@
 Float32 rounding depends on a batch's size and on a row's seat in it, and a lying cloud can send
 weights that make a gradient all rounding error. So a row is only ever run in its own seat, in a
 batch whose size follows from public values. Seats that are left out hold a made-up row.
+
+A model may draw random numbers from a seed that is known, so those follow from the seat too.
 """
 
 import math
@@ -36,6 +38,7 @@ class Sieve:
     def batches(self, rows: Rows, declared_rows: int) -> Iterator[Batch]:
         size = math.ceil(declared_rows / math.ceil(declared_rows / self._gradients.batch))
         held, self.error = np.append(rows.present.numpy(), np.zeros(size, bool)), None
+        seed = int(torch.randint(2**62, ()))
         for start in range(0, len(rows), size):
             span = slice(start, start + size)
             batch, present = Rows(rows.inputs[span], rows.targets[span]), held[span]
@@ -43,27 +46,29 @@ class Sieve:
                 continue
             # Asked before any real row runs, so that no row decides whether its batch is lost.
             if size not in self._usable:
-                self._usable[size] = bool(self._attempt(batch, present, range(0))[0])
+                self._usable[size] = bool(self._attempt(batch, present, range(0), seed)[0])
             if self._usable[size]:
-                yield from self._sift(batch, present, range(size))
+                yield from self._sift(batch, present, range(size), seed + start)
             else:
                 yield [], present
 
-    def _sift(self, batch: Rows, present: Seats, seats: range) -> Iterator[Batch]:
-        pieces, taken = self._attempt(batch, present, seats)
+    def _sift(self, batch: Rows, present: Seats, seats: range, seed: int) -> Iterator[Batch]:
+        pieces, taken = self._attempt(batch, present, seats, seed)
         if pieces or len(seats) == 1:
             yield pieces, taken
         else:
-            yield from self._sift(batch, present, seats[: len(seats) // 2])
-            yield from self._sift(batch, present, seats[len(seats) // 2 :])
+            yield from self._sift(batch, present, seats[: len(seats) // 2], seed)
+            yield from self._sift(batch, present, seats[len(seats) // 2 :], seed)
 
-    def _attempt(self, batch: Rows, present: Seats, seats: range) -> Batch:
+    def _attempt(self, batch: Rows, present: Seats, seats: range, seed: int) -> Batch:
         taken = np.zeros_like(present)
         taken[seats.start : seats.stop] = present[seats.start : seats.stop]
         inputs = _seated(batch.inputs, taken, self._filler.inputs)
         targets = _seated(batch.targets, taken, self._filler.targets)
         try:
-            return self._gradients(inputs, targets), taken
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                return self._gradients(inputs, targets), taken
         except (Exception, SystemExit) as error:
             self.error = f"{type(error).__name__}: {error}"
             return [], taken

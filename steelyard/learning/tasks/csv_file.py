@@ -30,7 +30,7 @@ DELIMITERS = ",;\t|"
 MAX_COLUMNS = 20_000
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
-_STATEFUL = re.compile("iso2022|hz|utf-7|escape|idna|punycode")
+_STATEFUL = re.compile("iso2022|euc_kr|hz|utf-7|escape|idna|punycode")
 
 Header = tuple[list[str], str, int]
 """The names, the delimiter, and the count of lines up to the header's end."""
