@@ -1,7 +1,7 @@
 """Filling the page's template from the content of `report.json`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist
@@ -40,10 +40,15 @@ def render_page(report: Entry) -> str:
     pools = report["pools"][:_MOST_POOLS]
     score = _percent if report["score_name"] == "accuracy" else "{:.3g}".format
     mu = mu_for(report["epsilon_budget"], report["delta"])
-    disagreement = [
-        Point(entry["round"], entry["disagreement"], entry["disagreement_stderr"] or 0)
-        for entry in rounds
-    ]
+    scores, epsilons, disagreement, noise = [], [], [], {}
+    for entry in rounds:  # in one pass, as the cloud parses each entry only when it is read
+        number, stderr = entry["round"], entry["disagreement_stderr"] or 0
+        scores.append(Point(number, entry["accuracy"]))
+        epsilons.append(Point(number, entry["epsilon"]))
+        disagreement.append(Point(number, entry["disagreement"], stderr))
+        for name in (pool["name"] for pool in pools):
+            if (released := entry["pools"][name])["sigma"] is not None:
+                noise[name] = PoolNoise(name, released["silos"], released["sigma"])
     return _template().render(
         report=report,
         frame=charts,
@@ -51,26 +56,14 @@ def render_page(report: Entry) -> str:
         silos=sum(pool["silos"] for pool in report["pools"]),
         regions=sum(len(pool["regions"]) for pool in report["pools"]),
         pools=pools,
-        noise=[found for pool in pools if (found := _last_noise(pool["name"], rounds))],
+        noise=[noise[pool["name"]] for pool in pools if pool["name"] in noise],
         # The best test between two equally likely data sets, under mu-Gaussian privacy.
         best_guess=math.ceil(1000 * NormalDist().cdf(mu / 2)) / 10,
-        score_chart=line_chart(_series(rounds, "accuracy"), planned, score),
-        epsilon_chart=line_chart(
-            _series(rounds, "epsilon"), planned, limit=report["epsilon_budget"]
-        ),
+        score_chart=line_chart(scores, planned, score),
+        epsilon_chart=line_chart(epsilons, planned, limit=report["epsilon_budget"]),
         disagreement_chart=line_chart(disagreement, planned),
         listed=thinned(rounds, _MOST_ROUNDS),
     )
-
-
-def _series(rounds: Sequence[Entry], key: str) -> list[Point]:
-    return [Point(entry["round"], entry[key]) for entry in rounds]
-
-
-def _last_noise(name: str, rounds: Sequence[Entry]) -> PoolNoise | None:
-    released = (entry["pools"][name] for entry in reversed(rounds))
-    last = next((pool for pool in released if pool["sigma"] is not None), None)
-    return last and PoolNoise(name, last["silos"], last["sigma"])
 
 
 def _percent(share: float) -> str:

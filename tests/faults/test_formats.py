@@ -16,7 +16,7 @@ from steelyard.privacy import ledger
 from steelyard.privacy.consent import Consent
 from steelyard_services.cloud import checkpoint
 from steelyard_services.cloud.machine import Cloud
-from steelyard_services.cloud.report import render_report
+from steelyard_services.cloud.report import build_report
 from tests.faults.formats.freeze import EXPECTED, UNOPENED
 from tests.harness import LAYOUT
 
@@ -51,5 +51,5 @@ def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
     for now in 0, 10**6:  # noqa: B007
         cloud.tick()
     run, rounds = cloud.journal.run, cloud.steering.schedule.rounds
-    report = json.loads(render_report(cloud.directory, cloud.history, run, rounds, "done"))
+    report = build_report(cloud.directory, cloud.history, run, rounds, "done")
     assert [entry["silos"] for entry in report["rounds"]] == [3, 3, 2]

@@ -89,7 +89,7 @@ class Store:
             "format": str(FORMAT),
             "fingerprint": self._fingerprint,
             "text": text,
-            "crc32": _checksum(arrays, self._fingerprint + text),
+            "crc32": _checksum(arrays, self._fingerprint, text),
         }
         write_file(self.folder / name, safetensors.numpy.save(arrays, metadata))
 
@@ -106,7 +106,7 @@ class Store:
         if metadata.get("format", str(FORMAT)) != str(FORMAT):
             raise StorageError(f"{path}: a newer Steelyard wrote this. Upgrade.")
         text = metadata.get("text", "")
-        if metadata.get("crc32") != _checksum(arrays, metadata.get("fingerprint", "") + text):
+        if metadata.get("crc32") != _checksum(arrays, metadata.get("fingerprint", ""), text):
             raise self._unusable(name, "is damaged (its checksum is wrong)")
         if metadata.get("fingerprint") != self._fingerprint:
             raise InputError(
@@ -126,8 +126,8 @@ def _sum_name(context: str) -> str:
     return f"sum-{context}.safetensors"
 
 
-def _checksum(arrays: Mapping[str, Floats], text: str) -> str:
-    checksum = zlib.crc32(text.encode())
+def _checksum(arrays: Mapping[str, Floats], fingerprint: str, text: str) -> str:
+    checksum = zlib.crc32(text.encode(), zlib.crc32(fingerprint.encode()))
     for key in sorted(arrays):
         label = f"{key} {arrays[key].dtype.str} {arrays[key].shape}".encode()
         checksum = zlib.crc32(arrays[key].data, zlib.crc32(label, checksum))

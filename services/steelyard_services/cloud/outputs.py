@@ -1,18 +1,17 @@
 """The cloud's use of torch: the starting model, its accuracy, and the files that users get."""
 
-import json
 import time
 from pathlib import Path
 
 from steelyard.arrays import Float32
 from steelyard.bundle import MODEL, REPORT, Bundle
-from steelyard.files import write_file
+from steelyard.files import replacing, write_file
 from steelyard.learning import tasks
 from steelyard.learning.modules import build_for_training
 from steelyard.learning.parameters import layout_digest, read_parameters, write_parameters
 from steelyard.report_page import PAGE, render_page
 from steelyard_services.cloud.machine import Cloud
-from steelyard_services.cloud.report import render_report
+from steelyard_services.cloud.report import Entry, build_report, write_report
 
 _REFRESH_SECONDS = 30
 
@@ -35,10 +34,11 @@ class Outputs:
         write_parameters(self._module, model)
         return tasks.evaluate(self._task, self._module, self._test)
 
-    def publish_report(self, cloud: Cloud, status: str = "running") -> bytes:
+    def publish_report(self, cloud: Cloud, status: str = "running") -> Entry:
         run, rounds = cloud.journal.run, cloud.steering.schedule.rounds
-        report = render_report(cloud.directory, cloud.history, run, rounds, status)
-        write_file(self._out / REPORT, report)
+        report = build_report(cloud.directory, cloud.history, run, rounds, status)
+        with replacing(self._out / REPORT) as file:
+            write_report(file, report)
         return report
 
     def publish_round(self, cloud: Cloud) -> None:
@@ -56,6 +56,6 @@ class Outputs:
             write_parameters(self._module, cloud.steering.server.result)
             bundle = self._bundle
             tasks.save_model(bundle.federation, bundle.folder, self._module, self._out / MODEL)
-        report = json.loads(self.publish_report(cloud, status))
+        report = self.publish_report(cloud, status)
         write_file(self._out / PAGE, render_page(report).encode())
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 from steelyard.federation.topology import Pool
 from steelyard.learning.steering import Outcome
@@ -22,9 +22,17 @@ class History:
     lines: list[str]
     """One entry a round, kept as JSON so that a long run does not encode them again and again."""
 
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: int) -> Entry:
+        """Parsed when asked for: all at once, entries take several times the room."""
+        entry: Entry = json.loads(self.lines[index])
+        return entry
+
     @cached_property
     def last(self) -> Entry:
-        return json.loads(self.lines[-1]) if self.lines else {}
+        return self[-1] if self.lines else {}
 
     def with_entry(self, entry: Entry) -> list[str]:
         return [*self.lines, json.dumps(entry, allow_nan=False)]
@@ -71,12 +79,12 @@ def describe_round(
     }
 
 
-def render_report(
+def build_report(
     directory: Directory, history: History, run: bytes, rounds_planned: int, status: str
-) -> bytes:
+) -> Entry:
     topology = directory.topology
     federation, privacy = topology.federation, topology.federation.privacy
-    summary = {
+    return {
         "name": federation.name,
         "fingerprint": federation.fingerprint.hex(),
         "run": run.hex(),
@@ -102,9 +110,17 @@ def render_report(
             }
             for pool in topology.pools
         ],
+        "rounds": history,
     }
-    head = json.dumps(summary, indent=1).removesuffix("\n}")
-    return "".join([head, ',\n "rounds": [\n  ', ",\n  ".join(history.lines), "\n ]\n}\n"]).encode()
+
+
+def write_report(file: BinaryIO, report: Entry) -> None:
+    """Line by line, so that a long run's history is never copied."""
+    summary = {key: value for key, value in report.items() if key != "rounds"}
+    file.write(json.dumps(summary, indent=1).removesuffix("\n}").encode() + b',\n "rounds": [')
+    for number, line in enumerate(report["rounds"].lines):
+        file.write(f"{',' if number else ''}\n  {line}".encode())
+    file.write(b"\n ]\n}\n")
 
 
 def _describe_pool(pool_round: PoolRound, outcome: Outcome) -> Entry:
