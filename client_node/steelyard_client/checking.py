@@ -101,7 +101,7 @@ def _check_ledger(bundle: Bundle, topology: Topology, name: str) -> str:
 
 
 def _check_learning(federation: Federation, folder: Path, names: list[str]) -> Iterator[Finding]:
-    from steelyard.learning.tasks.rows import as_rows, keep_workers_from_forking
+    from steelyard.learning.tasks.rows import seated_rows
 
     loaded: dict[str, Rows] = {}
 
@@ -110,10 +110,8 @@ def _check_learning(federation: Federation, folder: Path, names: list[str]) -> I
         return f"preprocessing {task.meaning.hex()[:16]}, which must be the same at every member"
 
     def data(name: str) -> str:
-        dataset = Dataset(federation, folder)
-        keep_workers_from_forking(dataset)
         # Not `silo_rows`, which under `unit: record` only logs what is refused here.
-        rows = loaded[name] = as_rows(dataset.seated(name))
+        rows = loaded[name] = seated_rows(Dataset(federation, folder), name)
         shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"
         found = f"{name}: {rows.count:,} rows of {shape} features"
         if rows.count and not rows.targets.is_floating_point() and rows.targets.ndim == 1:

@@ -60,8 +60,7 @@ class Learner:
             log.exception("%s: training failed, so this round's update is zero", self._name)
             update = np.zeros_like(model)
         payload = self._clipping.payload(update, terms)
-        # Clipping keeps a finite update as it is, unless it subtracts a reference.
-        if not np.may_share_memory(payload.body, update) and not np.isfinite(update).all():
+        if payload.zeroed:
             log.error(
                 "%s: training gave NaN or infinity, so this round's update is zero", self._name
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from steelyard.arrays import Float32, Float64, Floats
 from steelyard.federation import Federation
@@ -56,19 +57,21 @@ class Clipping:
 
     def payload(self, update: Floats, terms: Terms) -> Payload:
         """An update that is not finite counts as a zero update."""
-        bodies, factors, tails = self._parts(update[None], terms)
-        return Payload(bodies[0], float(factors[0]), tuple(tails[0]))
+        bodies, factors, tails, broken = self._parts(update[None], terms)
+        return Payload(bodies[0], float(factors[0]), tuple(tails[0]), zeroed=bool(broken[0]))
 
     def payloads(self, updates: Floats, terms: Terms) -> Float64:
         """The values of `payload` for each row of `updates`."""
-        bodies, factors, tails = self._parts(updates, terms)
+        bodies, factors, tails, _ = self._parts(updates, terms)
         payloads = np.empty((len(bodies), self.payload_size(bodies.shape[1])))
         np.multiply(bodies, factors[:, None], out=payloads[:, : bodies.shape[1]])
         payloads[:, bodies.shape[1] :] = tails
         return payloads
 
     @np.errstate(all="ignore")
-    def _parts(self, updates: Floats, terms: Terms) -> tuple[Floats, Float64, Float64]:
+    def _parts(
+        self, updates: Floats, terms: Terms
+    ) -> tuple[Floats, Float64, Float64, NDArray[np.bool_]]:
         norms = _norms(updates)
         if (broken := ~np.isfinite(norms)).any():
             updates, norms[broken] = np.where(broken[:, None], 0, updates), 0
@@ -79,7 +82,7 @@ class Clipping:
         elif terms.reference is not None and self.share:
             distances = _norms(updates, terms.reference)
         tails = self.disagreement_coordinates(distances, terms)[:, None]
-        return updates, self.body_factors(norms, terms), tails[:, : self.payload_size(0)]
+        return updates, self.body_factors(norms, terms), tails[:, : self.payload_size(0)], broken
 
     def body_factors(self, norms: Float64, terms: Terms) -> Float64:
         """What to multiply vectors of these norms by to get their payloads' first part."""

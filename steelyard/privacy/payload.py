@@ -21,6 +21,8 @@ class Payload:
     body: Floats
     factor: float = 1.0
     tail: tuple[float, ...] = ()
+    zeroed: bool = False
+    """The update was not finite. This is for the silo's own log, and is never sent."""
 
     def __len__(self) -> int:
         return len(self.body) + len(self.tail)

@@ -34,7 +34,8 @@ class ImageReader(Reader):
 
     def read(self, path: Path) -> Images:
         try:
-            files = [path] if _is_image(path) else sorted(filter(_is_image, files_below(path)))
+            alone = has_image_suffix(path) and path.is_file()
+            files = [path] if alone else sorted(filter(has_image_suffix, files_below(path)))
         except OSError as error:
             raise InputError(f"{path}: cannot be read as a folder: {error.strerror}.") from error
         folder = path if path.is_dir() else path.parent
@@ -63,8 +64,8 @@ class ImageReader(Reader):
         return self.encoder.images([records.source / name for name in records.inputs], self.width)
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file()
+def has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

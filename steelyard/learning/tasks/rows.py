@@ -21,12 +21,16 @@ _QUIET_TRACKER = "ignore:resource_tracker:UserWarning"
 def silo_rows(federation: Federation, folder: Path, silo_name: str) -> Rows:
     """For a silo's own process. Under `unit: record`, what a row holds never stops it."""
     dataset = Dataset(federation, folder)
-    keep_workers_from_forking(dataset)
     with forgiving() if federation.privacy.unit == "record" else nullcontext():
-        return as_rows(dataset.seated(silo_name))
+        return seated_rows(dataset, silo_name)
 
 
-def keep_workers_from_forking(dataset: Dataset) -> None:
+def seated_rows(dataset: Dataset, silo_name: str) -> Rows:
+    _keep_workers_from_forking(dataset)
+    return _as_rows(dataset.seated(silo_name))
+
+
+def _keep_workers_from_forking(dataset: Dataset) -> None:
     """A DataLoader forks its workers by default, and gRPC does not survive a fork."""
     if dataset.settings.functions:
         multiprocessing.set_start_method("forkserver", force=True)
@@ -39,7 +43,7 @@ def keep_workers_from_forking(dataset: Dataset) -> None:
 
 def public_test_rows(federation: Federation, folder: Path) -> Rows | None:
     test = Dataset(federation, folder).shared.test
-    return None if test is None else as_rows(test)
+    return None if test is None else _as_rows(test)
 
 
 class Testbed:
@@ -57,12 +61,12 @@ class Testbed:
         self.task = open_task(federation, folder)
         self.test = public_test_rows(federation, folder)
         dealt = set(dataset.dealer.names if dataset.dealer else ())
-        self._own = {n: as_rows(dataset.silo(n)) for n in federation.silos if n not in dealt}
+        self._own = {n: _as_rows(dataset.silo(n)) for n in federation.silos if n not in dealt}
 
     def deal(self, rng: np.random.Generator) -> dict[str, Rows]:
-        rows = self._own | {name: as_rows(hand) for name, hand in self._dataset.deal(rng).items()}
+        rows = self._own | {name: _as_rows(hand) for name, hand in self._dataset.deal(rng).items()}
         return {name: rows[name] for name in self._dataset.federation.silos}
 
 
-def as_rows(examples: Examples) -> Rows:
+def _as_rows(examples: Examples) -> Rows:
     return Rows(torch.from_numpy(examples.inputs), torch.from_numpy(examples.targets))

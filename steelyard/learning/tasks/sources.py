@@ -9,7 +9,7 @@ from blake3 import blake3
 from steelyard.errors import InputError
 from steelyard.federation.schema import Federation
 from steelyard.learning.tasks.code import blaming, local_sources, source_file
-from steelyard.learning.tasks.images import SUFFIXES, files_below
+from steelyard.learning.tasks.images import files_below, has_image_suffix
 
 
 def hash_sources(federation: Federation, folder: Path, out: Path) -> dict[str, str]:
@@ -25,7 +25,7 @@ def hash_sources(federation: Federation, folder: Path, out: Path) -> dict[str, s
         elif path.is_dir():
             is_images = task.reads_images and name != task.encoder
             for file in files_below(path, frozenset({out.resolve()})):
-                if not is_images or file.suffix.lower() in SUFFIXES:
+                if not is_images or has_image_suffix(file):
                     yield file
 
     own = (silo.data for silo in federation.silos.values())

@@ -1,7 +1,5 @@
 """The in-memory federation, with members that can be made to misbehave."""
 
-import json
-
 import numpy as np
 
 from tests.harness import InMemory, Link, federation_of
@@ -18,7 +16,7 @@ class Federated(InMemory):
 
     @property
     def entries(self):
-        return [json.loads(line) for line in self.cloud.history.lines]
+        return list(self.cloud.history)
 
     @property
     def turnout(self):

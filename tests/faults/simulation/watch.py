@@ -1,6 +1,5 @@
 """The invariants. Each is checked at every step that could change its truth."""
 
-import json
 import math
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -133,7 +132,7 @@ class Watch:
                 assert pool_round.absences or cloud._stop_by, "a pool waits, and cannot say why"
 
     def run_ended(self):
-        entries = [json.loads(line) for line in self._cloud.history.lines]
+        entries = list(self._cloud.history)
         assert [entry["round"] for entry in entries] == list(range(1, len(self.saved_rounds) + 1))
         for pool in (pool for entry in entries for pool in entry["pools"].values()):
             assert bool(pool["silos"]) != bool(pool["failure"]), "a pool sat out without a reason"
