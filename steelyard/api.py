@@ -86,7 +86,7 @@ def resolve(source: Source, folder: Location | None) -> tuple[Federation, Path]:
     if isinstance(source, Mapping):
         source = loading.validate_federation(_plain(source), "federation")
     if isinstance(source, Federation):
-        return source, Path(folder or ".").absolute()
+        return loading.warn_of_idle_settings(source, "federation"), Path(folder or ".").absolute()
     return load_federation(source), Path(folder or Path(source).parent).absolute()
 
 

@@ -139,7 +139,7 @@ class Silo:
     def _check_terms(self, order: Train) -> None:
         if not (
             len(order.run) == RUN_BYTES
-            and 1 <= order.round <= self.topology.federation.training.rounds
+            and 1 <= order.round <= self.topology.federation.rounds
             and MIN_RADIUS <= order.radius <= MAX_RADIUS
             and MIN_RADIUS <= order.spread <= MAX_VALUE
         ):

@@ -55,7 +55,7 @@ class MisallocatedRun(Run):
 
     def noise(self, pool: Pool, roster: Indices) -> float:
         # A pool with too much noise underspends, and must not pace itself back down.
-        rounds = self.topology.federation.training.rounds
+        rounds = self.topology.federation.rounds
         even = np.max(pool.sensitivities / pool.budgets) * rounds**0.5
         return float(even * self._factors[pool])
 

@@ -45,7 +45,7 @@ def provision_demo(out: Path, pace: float) -> Layout:
     report = layout.folder(CLOUD) / demo_stack(None, "").run_folder / REPORT
     if report.exists():
         done = len(json.loads(read_file(report))["rounds"])
-        if done < load_federation(out / SOURCE).training.rounds:
+        if done < load_federation(out / SOURCE).rounds:
             log.info("the run goes on after round %d", done)
         else:
             log.info("the run has finished: its results are served again, and nothing is spent")

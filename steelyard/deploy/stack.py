@@ -79,7 +79,9 @@ class Stack:
     @property
     def run_folder(self) -> str:
         """Inside the cloud's bundle. A changed federation file starts a new run beside the old."""
-        return f"runs/{self.federation.fingerprint.hex()[:12] if self.bundles else 'demo'}"
+        # Stored runs are named by this fingerprint, which no change of a default moves.
+        name = self.federation.first_format_fingerprint.hex()[:12]
+        return f"runs/{name if self.bundles else 'demo'}"
 
     def _port(self, member: Member, server: Member) -> int:
         address = self.bundles[member].address_of(server)

@@ -1,5 +1,6 @@
 """Reading and writing the federation file."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,15 @@ from pydantic_core import ErrorDetails
 
 from steelyard.errors import InputError
 from steelyard.federation.fields import plain_text
+from steelyard.federation.idle import idle_settings
 from steelyard.federation.schema import Federation
 
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 5_000_000
 MAX_DEPTH = 20
 _SHOWN_PROBLEMS = 10
+
+log = logging.getLogger(__name__)
 
 
 def load_federation(path: Path) -> Federation:
@@ -26,7 +30,13 @@ def load_federation(path: Path) -> Federation:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
     if len(text) > MAX_BYTES:
         raise InputError(f"{path}: a federation file may hold at most {MAX_BYTES >> 20} MiB.")
-    return parse_federation(text, str(path))
+    return warn_of_idle_settings(parse_federation(text, str(path)), str(path))
+
+
+def warn_of_idle_settings(federation: Federation, source: str) -> Federation:
+    for sentence in idle_settings(federation):
+        log.warning("%s: %s", source, sentence)
+    return federation
 
 
 def parse_federation(text: str | bytes, source: str = "federation file") -> Federation:

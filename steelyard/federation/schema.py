@@ -16,13 +16,14 @@ from steelyard.federation.training import Training
 MAX_SILOS = 1_000_000
 
 Unit = Literal["silo", "record"]
+Weights = Literal["equal", "rows", "declared", "precision"]
 Address = Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}$")]
 
 
 class Silo(Section):
     name: Name
     weight: float = Field(1.0, ge=1e-6, le=1e9)
-    """Its say in the mean, under `weights: declared`."""
+    """Its say in the mean. Giving one makes `weights: declared` the default."""
     rows: int | None = Field(None, ge=1, le=10**9)
     """The declared row count, which `unit: record` divides by. The silo may hold fewer."""
     epsilon: Epsilon | None = None
@@ -65,7 +66,8 @@ class Privacy(Section):
     pools: Pools = "regions"
     """Whose sum is the smallest thing that anyone sees."""
     allocation: Literal["optimal", "uniform"] = "optimal"
-    weights: Literal["equal", "declared", "precision"] = "equal"
+    weights: Weights | None = None
+    """Each silo's say in the mean: by default `equal`, or `rows` under `unit: record`."""
     schedule: Literal["constant", "channel"] = "constant"
     channel: Channel | None = None
     disagreement_share: float = Field(0.05, ge=0, le=0.5)
@@ -94,6 +96,37 @@ class Federation(Section):
     task: TaskSettings | None = None
     network: Network = Network()
 
+    @cached_property
+    def rounds(self) -> int:
+        """Under `unit: record` a round is one gradient step, so it takes more of them."""
+        return self.training.rounds or (40 if self.privacy.unit == "record" else 10)
+
+    @cached_property
+    def weights(self) -> Weights:
+        """With equal weights under `unit: record`, the smallest silo would set everyone's noise."""
+        usual: Weights = "rows" if self.privacy.unit == "record" else "equal"
+        return self.privacy.weights or ("declared" if self.weighted_silos else usual)
+
+    @property
+    def weighted_silos(self) -> list[str]:
+        """Those that the file gives a `weight` of their own."""
+        return [silo.name for silo in self._listed() if silo.weight != 1]
+
+    @property
+    def needs_row_counts(self) -> bool:
+        return self.privacy.unit == "record" or self.weights == "rows"
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether rows are weighted to fit the radius, in place of being clipped to it.
+
+        That takes a loss and labels that are known, and a server rate that is free to follow.
+        """
+        task, channel = self.task, self.privacy.channel
+        known = task is not None and not (task.loss or task.loader)
+        fixed = self.training.server_rate or (channel and channel.beta)
+        return self.privacy.unit == "record" and known and not fixed
+
     def size_of(self, region: str) -> int:
         silos = self.regions[region]
         return silos if isinstance(silos, int) else len(silos)
@@ -120,7 +153,24 @@ class Federation(Section):
     @cached_property
     def fingerprint(self) -> bytes:
         """A hash of the file's meaning: comments, spacing and order do not change it."""
+        return self._fingerprint_under(self.weights, self.rounds)
+
+    @property
+    def first_format_fingerprint(self) -> bytes:
+        """The one in checkpoints of format 1, whose defaults were the same under every unit."""
+        return self._fingerprint_under(self.privacy.weights or "equal", self.training.rounds or 10)
+
+    def _fingerprint_under(self, weights: Weights, rounds: int) -> bytes:
+        """These two defaults follow from other keys, so they are hashed as they come out."""
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"network"})
+        training = content.pop("training", {}) | {"rounds": rounds}
+        content["privacy"]["weights"] = weights
+        # Stored checkpoints hold hashes that leave these values out.
+        if weights == "equal":
+            del content["privacy"]["weights"]
+        if rounds == 10:
+            del training["rounds"]
+        content |= {"training": training} if training else {}
         for silos in content["regions"].values():
             if isinstance(silos, list):
                 silos.sort(key=lambda silo: silo["name"])

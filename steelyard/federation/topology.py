@@ -1,5 +1,6 @@
 """The federation's shape as arrays: pools, and each silo's weight and budget."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -58,11 +59,13 @@ class Topology:
             for regions in self.groups.values()
         ]
         """For each pool, the place of its kind in `kinds`."""
+        names = list(self.groups)
+        firsts = [names[at] for at in np.unique(self.kind_of, return_index=True)[1]]
+        for name, kind in zip(firsts, numbers, strict=True):
+            _check_row_counts(federation, self.groups[name], kind)
         weights = [_weights(federation, kind) for kind in numbers]
         sums = [own.sum() for own in weights]
         mean = sum(sums[at] for at in self.kind_of) / sum(len(weights[at]) for at in self.kind_of)
-        names = list(self.groups)
-        firsts = [names[at] for at in np.unique(self.kind_of, return_index=True)[1]]
         self.kinds = tuple(
             _pool(federation, name, self.groups[name], kind, own / mean)
             for name, kind, own in zip(firsts, numbers, weights, strict=True)
@@ -131,29 +134,39 @@ def _kind(federation: Federation, regions: tuple[str, ...]) -> _Kind:
     return tuple(listed.get(name, _COUNTED) for name in _names(federation, regions))
 
 
+def _check_row_counts(federation: Federation, regions: tuple[str, ...], kind: _Kind) -> None:
+    counts = [rows for _, rows, _ in kind]
+    if federation.needs_row_counts and None in counts:
+        setting = "unit: record" if federation.privacy.unit == "record" else "weights: rows"
+        raise InputError(
+            f"regions: `{setting}` needs a declared row count for "
+            f"`{_names(federation, regions)[counts.index(None)]}`. Give each silo `rows`, or deal "
+            "one data set out with `task.data`."
+        )
+
+
+def _rows(kind: _Kind) -> Float64:
+    return np.array([rows for _, rows, _ in kind], np.float64)
+
+
 def _weights(federation: Federation, kind: _Kind) -> Float64:
-    match federation.privacy.weights:
+    match federation.weights:
         case "equal":
             return np.ones(len(kind))
+        case "rows":
+            return _rows(kind)
         case "declared":
             return np.array([weight for weight, _, _ in kind])
         case "precision":
-            return np.full(len(kind), len(kind) ** 0.5)  # so a pool weighs size^1.5
+            # A pool weighs size^1.5, counted in the units that are hidden.
+            sizes = _rows(kind) if federation.privacy.unit == "record" else np.ones(len(kind))
+            return sizes * math.sqrt(sizes.sum())
 
 
 def _pool(
     federation: Federation, name: str, regions: tuple[str, ...], kind: _Kind, weights: Float64
 ) -> Pool:
     privacy, silos = federation.privacy, _names(federation, regions)
-    sensitivities = 2 * weights
-    if privacy.unit == "record":
-        rows = [declared for _, declared, _ in kind]
-        if None in rows:
-            raise InputError(
-                "regions: `unit: record` needs a declared row count for "
-                f"`{silos[rows.index(None)]}`. Give each silo `rows`, or deal one data set out "
-                "with `task.data`."
-            )
-        sensitivities /= np.array(rows)
+    sensitivities = 2 * weights / (_rows(kind) if privacy.unit == "record" else 1)
     epsilons = tuple(own or privacy.epsilon for _, _, own in kind)
     return Pool(name, regions, silos, weights, sensitivities, epsilons, privacy.delta)

@@ -9,8 +9,8 @@ from steelyard.federation.fields import Section
 
 
 class Training(Section):
-    rounds: int = Field(10, ge=1, le=100_000)
-    """How many releases share the budget."""
+    rounds: int | None = Field(None, ge=1, le=100_000)
+    """How many releases share the budget: by default 10, or 40 under `unit: record`."""
     local_steps: int = Field(10, ge=1, le=100_000)
     """A silo's steps of SGD in a round. Under `unit: record` a round is one step on all rows."""
     batch_size: int = Field(64, ge=1, le=10**9)

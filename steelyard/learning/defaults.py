@@ -5,7 +5,7 @@ The constants suit features of about unit variance, which the built-in tasks pro
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from steelyard.errors import InputError
@@ -13,6 +13,15 @@ from steelyard.federation import Federation
 from steelyard.federation.topology import Topology
 from steelyard.privacy.clipping import Clipping
 from steelyard.privacy.forecast import forecast, mean_variance
+
+
+@dataclass(frozen=True)
+class Widths:
+    """Of a task whose rows Steelyard reads itself."""
+
+    inputs: int
+    """Those of about unit size in one row, so a column's categories count as one."""
+    outputs: int
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,14 @@ _SCALES = {
     ("regression", "linear"): _Scales(stride=0.5, record_rate=0.4, tolerance=0.35, local_rate=0.3),
     ("regression", "deep"): _Scales(stride=0.5, record_rate=0.4, tolerance=0.5, local_rate=0.3),
 }
+# Calibrated gradients are shorter than clipped ones, and want other rates.
+_CALIBRATED = {
+    ("classification", "linear"): {"record_rate": 2, "tolerance": 0.52},
+    ("classification", "deep"): {"record_rate": 2, "tolerance": 0.75},
+    ("regression", "linear"): {"record_rate": 0.7, "tolerance": 0.25},
+    ("regression", "deep"): {"record_rate": 0.7, "tolerance": 0.5},
+}
+_RESIDUAL_PACE = 0.06
 _SETTLING_STRIDES = 2.5
 _COOLING = 0.5
 _LOCAL_PACE = 0.035
@@ -70,21 +87,43 @@ def expected_sigma(federation: Federation) -> float:
     return math.sqrt(mean_variance(forecast(Topology(federation))))
 
 
+def residual_bound(federation: Federation) -> float:
+    """The residual that fills the radius in a calibrated regression, in the label's deviations.
+
+    Larger ones are cut, which biases a skewed label. So the bound grows as the noise falls.
+    """
+    noise = expected_sigma(federation) / math.sqrt(federation.rounds)
+    return min(max(_RESIDUAL_PACE / math.sqrt(noise), 1), 10)
+
+
 class Defaults:
-    def __init__(self, federation: Federation, parameters: int, sigma: float) -> None:
+    def __init__(
+        self, federation: Federation, parameters: int, sigma: float, widths: Widths | None = None
+    ) -> None:
         """`sigma` is the noise to expect, as `expected_sigma` gives it."""
         self._federation, self._sigma = federation, sigma
-        self._rounds = federation.training.rounds
+        self._rounds = federation.rounds
         self._fills = Clipping.of(federation).fill
         task = federation.task
         objective = task.objective if task else "classification"
         linear = task is not None and task.model == "linear"
-        self._scales = _SCALES[objective, "linear" if linear else "deep"]
+        kind = objective, "linear" if linear else "deep"
+        self._scales = _SCALES[kind]
+        self.calibrates = federation.calibrates
+        if self.calibrates:
+            self._scales = replace(self._scales, **_CALIBRATED[kind])
+        if self.calibrates and widths and widths.outputs > 2:
+            # Logits lie further apart among more classes, and so bear more noise.
+            tolerance = self._scales.tolerance * (widths.outputs / 2) ** (1 / 3)
+            self._scales = replace(self._scales, tolerance=tolerance)
+        self._regresses = objective == "regression"
         self.components = task.components if task and linear and not task.functions else None
         """How many principal components the model reads, if it is the built-in linear head."""
         # How many weights feed one output. Where only their total is known, this is a guess.
         if self.components:
             self._width = self.components + 1.0
+        elif linear and self.calibrates and widths:
+            self._width = widths.inputs + 1.0
         elif linear:
             self._width = parameters / (4 if objective == "classification" else 1)
         else:
@@ -98,6 +137,9 @@ class Defaults:
     def first_rate(self) -> float:
         """The server's rate in round 1, where noise sets no limit."""
         privacy, radius = self._federation.privacy, self._federation.training.clip
+        if self.calibrates:
+            bound = residual_bound(self._federation) if self._regresses else 1
+            return self._scales.record_rate * bound / radius
         if privacy.unit == "record":
             # A row's gradient is about 1 long, unless a smaller radius cuts it for good.
             length = min(1, radius) if privacy.schedule == "constant" else 1
@@ -108,6 +150,11 @@ class Defaults:
     def greatest_momentum(self) -> float:
         """Single gradient steps need momentum to get far. Several local steps do not."""
         return _RECORD_MOMENTUM if self._federation.privacy.unit == "record" else 0.0
+
+    @property
+    def longest_average(self) -> float:
+        """In rounds. A calibrated model is still growing surer late in a run."""
+        return 1 + self._rounds / (16 if self.calibrates else 4)
 
     @property
     def local_rate(self) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from steelyard.learning.calibration import CalibratedLoss
 from steelyard.learning.parameters import trainable
 from steelyard.learning.task import Rows, squared_error
 
@@ -50,6 +51,10 @@ def as_head(module: nn.Module, loss: Callable[[Tensor, Tensor], Tensor], like: R
         return None
     if (like.inputs.ndim, like.targets.ndim) != (2, 1):
         return None
+    if like.targets.is_floating_point() and parts[-1].out_features != 1:
+        return None
+    if isinstance(loss, CalibratedLoss):
+        return Head(loss.errors)
     if loss is squared_error and parts[-1].out_features == 1:
         return Head(Tensor.sub_)
     if loss is nn.functional.cross_entropy:

@@ -25,7 +25,7 @@ class ConstantSchedule:
 
     def __init__(self, topology: Topology) -> None:
         self.clipping = Clipping.of(topology.federation)
-        self.rounds = topology.federation.training.rounds
+        self.rounds = topology.federation.rounds
         self.radius = topology.federation.training.clip
         self.spread = 2 * self.radius
         self._reference: Float32 | None = None
@@ -114,7 +114,8 @@ class ChannelSchedule:
             for release in releases:
                 mean = merge([release], [self.terms(release.pool)], self.clipping)
                 self._references[self._reference_key[release.pool.name]] = _shrunk(mean)
-        if found is None or self._settings.radius == "fixed":
+        # Calibrated rows are scaled to the radius, so one that followed them would shrink for ever.
+        if found is None or self._settings.radius == "fixed" or not self.clipping.centred:
             return 1.0
         belief = self._belief.updated(found.scaled(self.spread**-2))
         spread = min(max(belief.spread, self._limits.least_radius), GREATEST_RADIUS)

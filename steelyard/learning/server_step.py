@@ -6,13 +6,14 @@ import numpy as np
 
 from steelyard.arrays import Float32, Floats
 from steelyard.federation.topology import Topology
-from steelyard.learning.defaults import Defaults, expected_sigma, fixed_rates
+from steelyard.learning.defaults import Defaults, Widths, expected_sigma, fixed_rates
 from steelyard.learning.denoising import denoise_head
 
 _MOST_GROWTH = 8
 _MOST_SHRINKAGE = 1e-4
 _HEADWAY = 0.25
 """The cosine between successive updates above which the model is still on its way."""
+_SURE = 2  # standard deviations of the noise
 _NUMBERS = "rate", "_steps", "_last_cosine", "_noise_variance", "_averaged"
 _VECTORS = {"last_update", "velocity", "average"}
 
@@ -24,13 +25,12 @@ class ServerStep:
     they turn back, and never passes the limit that the noise sets.
     """
 
-    def __init__(self, topology: Topology, model: Float32) -> None:
+    def __init__(self, topology: Topology, model: Float32, widths: Widths | None = None) -> None:
         self.model = model
         """What the silos train from next. It is replaced, never changed in place."""
         federation = topology.federation
-        self._defaults = Defaults(federation, len(model), expected_sigma(federation))
+        self._defaults = Defaults(federation, len(model), expected_sigma(federation), widths)
         self._fixed = fixed_rates(federation)
-        self._longest_average = 1 + federation.training.rounds / 4
         self.rate = self._fixed.rate if self._fixed else self._defaults.first_rate
         """The rate of the latest step."""
         self._steps = 0.0
@@ -66,12 +66,14 @@ class ServerStep:
         self.rate = min(max(self.rate * 2**growth, least), most, limit)
         self._noise_variance += (self.rate * sigma) ** 2
         before = self._vectors.pop("average", self.model)
+        if defaults.calibrates:
+            self._brake(update, sigma)
         # Momentum takes up the room that is left between the rate and its limit.
         self._move(update, min(defaults.greatest_momentum, 1 - self.rate / limit))
 
         # Near the optimum the model only circles it, and its recent average lies closer.
         circling = (defaults.settles or not sigma) and last is not None and cosine < _HEADWAY
-        self._averaged = min(self._averaged + 1, self._longest_average) if circling else 1
+        self._averaged = min(self._averaged + 1, defaults.longest_average) if circling else 1
         if self._averaged > 1:
             self._vectors["average"] = before + (self.model - before) / self._averaged
 
@@ -85,6 +87,15 @@ class ServerStep:
             setattr(self, name, number)
         kept = state.keys() & _VECTORS
         self._vectors = {key: state[key].astype(np.float32, copy=False) for key in kept}
+
+    def _brake(self, update: Float32, sigma: float) -> None:
+        """Drop the momentum once the model has surely passed its optimum.
+
+        Past the optimum of a rare outcome's loss there is hardly any slope to turn it back.
+        """
+        velocity = self._vectors.get("velocity")
+        if velocity is not None and update @ velocity < -_SURE * sigma * np.linalg.norm(velocity):
+            del self._vectors["velocity"]
 
     def _move(self, update: Float32, momentum: float, decay: float = 0) -> None:
         velocity = self._vectors.pop("velocity", None)

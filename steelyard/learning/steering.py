@@ -8,6 +8,7 @@ import numpy as np
 
 from steelyard.arrays import Float32, Float64, Floats, Indices
 from steelyard.federation.topology import Pool, Topology
+from steelyard.learning.defaults import Widths
 from steelyard.learning.merging import merge
 from steelyard.learning.schedules import ChannelSchedule, ConstantSchedule
 from steelyard.learning.server_step import ServerStep
@@ -53,10 +54,10 @@ class Outcome:
 class Steering:
     """A round calls `terms` and `noise` for each pool, which change nothing, then `advance`."""
 
-    def __init__(self, topology: Topology, model: Float32) -> None:
+    def __init__(self, topology: Topology, model: Float32, widths: Widths | None = None) -> None:
         self.topology = topology
         self.clipping = Clipping.of(topology.federation)
-        self.server = ServerStep(topology, model)
+        self.server = ServerStep(topology, model, widths)
         self.schedule = _SCHEDULES[topology.federation.privacy.schedule](topology)
         self.rounds_done = 0
         self._smoothed: Estimate | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from steelyard.learning.defaults import Widths
 from steelyard.learning.tasks.records import EMPTY_SEAT
 
 
@@ -68,3 +69,5 @@ class Task:
     """How good the outputs are on the public test rows."""
     meaning: bytes = b""
     """A hash of what the module's inputs and outputs stand for, on which members must agree."""
+    widths: Widths | None = None
+    """What the default rates go by, where it is known."""

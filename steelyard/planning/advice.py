@@ -42,6 +42,12 @@ def too_large(variants: Variants, parameters: int) -> str | None:
 def advise(variants: Variants) -> Iterator[str]:
     topology = variants.topology
     privacy = topology.federation.privacy
+    if variants.best_weights:
+        weights, factor = variants.best_weights
+        yield (
+            f"`weights: {weights}` would cut the noise variance {factor:,.1f} times, and asks for "
+            f"no more trust. It gives every {'row' if weights == 'rows' else 'silo'} the same say."
+        )
     if variants.achieved_saving < NEGLIGIBLE:
         yield f"Allocation by region gains nothing here: {_why_no_saving(topology)}."
     elif privacy.allocation == "uniform":
@@ -49,6 +55,8 @@ def advise(variants: Variants) -> Iterator[str]:
             f"`allocation: optimal` would remove {_percent(variants.achieved_saving)} of the "
             "noise variance, and asks for no more trust."
         )
+    if poorest := _lowest_budget(topology):
+        yield poorest
     if alone := sum(pool.silos <= privacy.colluders + 1 for pool in variants.pools):
         yield (
             f"In {alone:,} of {len(topology.groups):,} pools a silo has no peer to rely on beyond "
@@ -60,13 +68,26 @@ def advise(variants: Variants) -> Iterator[str]:
         yield "This noise is what the budget needs. The channel's floor and alpha can add to it."
 
 
+def _lowest_budget(topology: Topology) -> str | None:
+    """Names a silo whose own small budget sets its pool's noise."""
+    for pool in topology.kinds:
+        needs = pool.sensitivities / pool.budgets
+        richest = pool.sensitivities.max() / pool.budgets.max()
+        if (factor := float(needs.max() / richest) ** 2) > 2:
+            return (
+                f"The budget of `{pool.silos[needs.argmax()]}` sets the noise of its whole pool. "
+                f"With equal budgets there, the variance would be {factor:,.1f} times less."
+            )
+    return None
+
+
 def _percent(share: float) -> str:
     return "over 99%" if share > 0.99 else f"{share:.0%}"
 
 
 def _why_no_saving(topology: Topology) -> str:
     if len(topology.groups) == 1:
-        return "all silos are in one pool, which is the least noise that they can have"
+        return "all silos are in one pool"
     if all(len(pool.silos) == 1 for pool in topology.kinds):
         return "the federation is flat, with every silo alone in its pool"
     return "the pools are equal, or nearly, so each needs the same noise"
@@ -101,6 +122,9 @@ def _cures(variants: Variants, parameters: int, factor: float) -> Iterator[str]:
         yield "fewer trainable parameters cut it by the root of their ratio: set `task.components`"
     if privacy.allocation == "uniform" and variants.achieved_saving >= NEGLIGIBLE:
         yield f"`allocation: optimal` cuts it {(1 - variants.achieved_saving) ** -0.5:.1f} times"
+    if variants.best_weights:
+        weights, saved = variants.best_weights
+        yield f"`weights: {weights}` cuts it {saved**0.5:.1f} times"
     if merge := variants.one_pool:
         yield (
             f"`pools: federation` cuts it {(1 - merge.saving) ** -0.5:.1f} times, and asks silos "

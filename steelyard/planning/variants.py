@@ -9,6 +9,7 @@ from itertools import combinations
 
 from steelyard.errors import InputError
 from steelyard.federation import Federation
+from steelyard.federation.schema import Weights
 from steelyard.federation.topology import Topology
 from steelyard.privacy.forecast import PoolNoise, forecast, mean_variance
 
@@ -64,6 +65,16 @@ class Variants:
     def one_pool(self) -> Merge | None:
         pools = tuple(self.topology.groups)
         return _worthwhile(self._merge(pools)) if len(pools) > 1 else None
+
+    @cached_property
+    def best_weights(self) -> tuple[Weights, float] | None:
+        """The weights under which every hidden unit counts alike, and the factor that they save."""
+        federation = self.topology.federation
+        best: Weights = "rows" if federation.privacy.unit == "record" else "equal"
+        if federation.weights == best:
+            return None
+        variance = mean_variance(forecast(Topology(_with_privacy(federation, weights=best))))
+        return (best, self.variance / variance) if variance < 0.9 * self.variance else None
 
     @cached_property
     def _optimal(self) -> float:

@@ -37,7 +37,7 @@ class ChannelLimits:
                 "privacy.channel.floor: with tx and rx, it is about 10 million times what a silo "
                 "can add to the sum, or more. Lower it, or raise `training.clip`."
             )
-        self.rounds = federation.training.rounds
+        self.rounds = federation.rounds
         """How many rounds the run takes: contraction ends it when no radius is left."""
         if rho := self.settings.contraction:
             lasts = math.floor(math.log(self.least_radius / self.first_radius, rho)) + 1

@@ -42,7 +42,8 @@ class Clipping:
     @classmethod
     def of(cls, federation: Federation) -> Self:
         privacy = federation.privacy
-        centred = privacy.schedule == "channel"
+        # A calibrated row may need the whole radius, so a reference would only take room from it.
+        centred = privacy.schedule == "channel" and not federation.calibrates
         fill = federation.training.fill and privacy.unit == "silo" and not centred
         # Updates that fill the radius give their disagreement away in the released mean.
         return cls(fill, centred, 0.0 if fill else privacy.disagreement_share)

@@ -28,7 +28,7 @@ def planned_rounds(topology: Topology) -> int:
     """Contraction can end a run before `training.rounds`."""
     if topology.federation.privacy.channel:
         return ChannelLimits(topology).rounds
-    return topology.federation.training.rounds
+    return topology.federation.rounds
 
 
 def forecast(topology: Topology) -> list[PoolNoise]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from steelyard import bundle
 from steelyard.enrolment import Request, certify, enrol_server, enrol_silo, found_authority
 from steelyard.errors import InputError, StorageError
-from steelyard.federation import Federation, load_federation, render_federation
+from steelyard.federation import Federation, parse_federation, render_federation
 from steelyard.federation.topology import Topology
 from steelyard.files import PRIVATE, make_folder, read_file, write_file
 from steelyard.learning import tasks
@@ -32,7 +32,7 @@ class Layout(bundle.Layout):
         """
         if not (self.root / SOURCE).exists():
             return False
-        before = load_federation(self.root / SOURCE)
+        before = parse_federation(read_file(self.root / SOURCE), str(self.root / SOURCE))
         if before.fingerprint != federation.fingerprint:
             raise InputError(
                 f"{self.root}: this holds a federation whose file differs in "

@@ -113,7 +113,7 @@ def test_a_large_federation_is_cut_down_and_keeps_its_most_exposed_silo():
     small, cuts = miniature(topology_of(regions, {"rounds": 500}))
     assert len(small.regions) == MOST_POOLS
     assert len(small.silos) <= MOST_SILOS
-    assert small.training.rounds == MOST_ROUNDS
+    assert small.rounds == MOST_ROUNDS
     assert small.silos["s1900"].epsilon == 0.1
     assert len(cuts) == 3
 

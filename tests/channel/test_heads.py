@@ -87,7 +87,7 @@ def test_no_row_changes_one_bit_of_anothers_gradient(hidden, scale):
     way = learner_of(module).prepare(rows)
 
     def of_the_others():
-        pieces = way(rows.inputs.clone(), rows.targets.clone())
+        pieces = way(rows.inputs.clone(), rows.targets.clone()).pieces
         tensors = [t for piece in pieces for t in vars(piece).values() if torch.is_tensor(t)]
         return torch.cat(tensors, dim=1)[torch.arange(203) != 5]
 

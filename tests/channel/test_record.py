@@ -293,7 +293,7 @@ def test_a_silo_with_no_rows_sends_no_update_and_no_disagreement():
 
 def test_linear_layers_never_form_per_row_gradients():
     rows = rows_of()
-    pieces = learner_of(built("mlp")).prepare(rows)(rows.inputs, rows.targets)
+    pieces = learner_of(built("mlp")).prepare(rows)(rows.inputs, rows.targets).pieces
     assert [type(piece) for piece in pieces].count(Outer) == 2
     assert isinstance(learner_of(built("attention")).prepare(rows), Vectorised)
     assert isinstance(learner_of(built("branching")).prepare(rows), RowByRow)

@@ -91,7 +91,7 @@ def test_operations_that_run_in_batches_keep_rows_apart(name):
     assert isinstance(way, Vectorised)
 
     def of_the_others():
-        pieces = way(rows.inputs.clone(), rows.targets.clone())
+        pieces = way(rows.inputs.clone(), rows.targets.clone()).pieces
         tensors = [t for piece in pieces for t in vars(piece).values() if torch.is_tensor(t)]
         return torch.cat(tensors, dim=1)[others]
 

@@ -40,7 +40,7 @@ def federations(draw):
 
 
 def first_noise(topology, pool):
-    rounds = topology.federation.training.rounds
+    rounds = topology.federation.rounds
     allowances = even_allowances(pool, np.zeros(len(pool.silos)), rounds)
     return allocate(topology, pool, pool.everyone, allowances)
 
@@ -48,7 +48,7 @@ def first_noise(topology, pool):
 @given(federations(), st.integers(0, 2**32))
 def test_every_silo_stays_within_its_allowance_whoever_drops_out(federation, seed):
     topology, rng = Topology(federation), np.random.default_rng(seed)
-    privacy, rounds = federation.privacy, federation.training.rounds
+    privacy, rounds = federation.privacy, federation.rounds
     for pool in topology.pools:
         # Worked out from the file again, so that a wrong `Pool.sensitivities` shows.
         rows = [federation.silos[n].rows if privacy.unit == "record" else 1 for n in pool.silos]

@@ -39,7 +39,7 @@ def usage(pid):
 def soak(cluster, rng):
     """A leak shows only in a process that lives long, so region b is never killed, and the cloud
     only in the first quarter. The spared ones see all the others come and go."""
-    rounds, samples, kills = cluster.federation.training.rounds, defaultdict(list), Counter()
+    rounds, samples, kills = cluster.federation.rounds, defaultdict(list), Counter()
     cluster.start_rest()
     done = 0
     while (goal := done + 1 + int(rng.expovariate(1 / MEAN_ROUNDS_BETWEEN_KILLS))) < rounds - 20:

@@ -25,7 +25,7 @@ def miniature(topology: Topology) -> tuple[Federation, list[str]]:
     most = max(n for n in range(1, MOST_SILOS + 1) if np.minimum(sizes, n).sum() <= MOST_SILOS)
     if most < sizes.max():
         cuts.append(f"at most {most} silos of a pool")
-    if federation.training.rounds > MOST_ROUNDS:
+    if federation.rounds > MOST_ROUNDS:
         cuts.append(f"the budget spread over {MOST_ROUNDS} rounds")
 
     # A pool becomes one region, as its masks and noise do not depend on where its silos are.
@@ -37,7 +37,7 @@ def miniature(topology: Topology) -> tuple[Federation, list[str]]:
     small = federation.changed(
         regions=regions,
         privacy={"pools": "regions"},
-        training={"rounds": min(federation.training.rounds, MOST_ROUNDS)},
+        training={"rounds": min(federation.rounds, MOST_ROUNDS)},
         task=None,
         network={"aggregators": {}},
     )

@@ -23,6 +23,7 @@ class Outputs:
         self._test = tasks.public_test_rows(bundle.federation, bundle.folder)
         self._module = build_for_training(self._task)
         self.layout = layout_digest(self._module, self._task.meaning)
+        self.widths = self._task.widths
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
 
     def starting_model(self) -> Float32:

@@ -52,7 +52,7 @@ class RollCall:
         roster = np.array(ready, np.intp)
         if not awaited:
             spent, left = self._directory.spent[pool], self._steering.rounds_left
-            roster = solvent(pool, roster, spent, left, self._training.rounds)
+            roster = solvent(pool, roster, spent, left, self._steering.topology.federation.rounds)
             for position in sorted(set(ready).difference(roster.tolist())):
                 absences.add(OUT_OF_BUDGET, pool.silos[position])
         able = len(pool.silos) - absences.count(OUT_OF_BUDGET)

@@ -34,7 +34,7 @@ async def serve_cloud(
     address = options.listen_address(bundle, member)
     with locked(make_folder(out)):
         outputs = Outputs(bundle, out)
-        steering = Steering(Topology(federation), outputs.starting_model())
+        steering = Steering(Topology(federation), outputs.starting_model(), outputs.widths)
         store = Store(out, federation.fingerprint)
         cloud = Cloud(steering, outputs.layout, outputs.evaluate, store, time.monotonic)
         place.run, place.round = cloud.journal.run, steering.rounds_done

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from steelyard.learning.heads import Head, as_head
 from steelyard.learning.parameters import count_parameters, spans, trainable
-from steelyard.learning.record.pieces import Dense, Outer, Piece, widen
+from steelyard.learning.record.pieces import Dense, Gradients, Outer, Piece, widen
 from steelyard.learning.record.probing import activations, made_up, outer_layers, run, watching
 from steelyard.learning.record.vetting import Vetting
 from steelyard.learning.task import Rows
@@ -39,7 +39,7 @@ class ClosedForm:
         values = row.numel() + sum(map(len, self._weights[1::2]))
         self.batch = min(MOST_ROWS, max(_ENOUGH_HEAD_ROWS, _CACHED_HEAD_VALUES // values))
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
         with torch.no_grad():
             layers = self._head.backpropagate(self._weights, inputs, targets)
         pieces: list[Piece] = []
@@ -47,7 +47,7 @@ class ClosedForm:
             weight, bias = self._spans[2 * number : 2 * number + 2]
             slope = widen(slopes.T)
             pieces += Outer(weight, slope, widen(seen.T)), Dense(bias, slope)
-        return pieces
+        return Gradients(pieces, slopes.square().sum(0).sqrt_())
 
 
 class Vectorised:
@@ -67,25 +67,25 @@ class Vectorised:
         cached = min(MOST_ROWS, _CACHED_VALUES // values)
         self.batch = max(1, cached, min(_ENOUGH_ROWS, _MOST_VALUES // values))
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
         dense = {key: parameter.detach() for key, parameter in self._dense.items()}
         nudges = {
             name: layer.weight.new_zeros(layer.out_features) for name, layer in self._layers.items()
         }
         per_row = torch.vmap(
-            torch.func.grad(self._row_loss, argnums=(0, 1), has_aux=True),
+            torch.func.grad_and_value(self._row_loss, argnums=(0, 1), has_aux=True),
             in_dims=(None, None, 0, 0),
             randomness="different",
         )
         with torch.no_grad(), _mappable_kernels():
-            (gradients, slopes), seen = per_row(dense, nudges, inputs, targets)
+            (gradients, slopes), (losses, seen) = per_row(dense, nudges, inputs, targets)
         pieces: list[Piece] = [Dense(self._spans[key], widen(gradients[key])) for key in dense]
         for name, layer in self._layers.items():
             slope = widen(slopes[name])
             pieces.append(Outer(self._spans[id(layer.weight)], slope, widen(seen[name])))
             if id(layer.bias) in self._spans:
                 pieces.append(Dense(self._spans[id(layer.bias)], slope))
-        return pieces
+        return Gradients(pieces, losses)
 
     def _row_loss(
         self, dense: dict[int, Tensor], nudges: Named, row: Tensor, target: Tensor
@@ -125,11 +125,11 @@ class RowByRow:
         self._module, self._loss = module, loss
         self._parameters = list(trainable(module).values())
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[Piece]:
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
         loss = self._loss(run(self._module, inputs), targets)
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         flat = torch.cat([gradient.to_dense().reshape(1, -1) for gradient in gradients], dim=1)
-        return [Dense(slice(None), widen(flat))]
+        return Gradients([Dense(slice(None), widen(flat))], loss.detach().reshape(1))
 
 
 RowGradients = ClosedForm | Vectorised | RowByRow
@@ -168,7 +168,7 @@ def _compare(fast: RowGradients, plain: RowByRow, probe: Rows, parameters: int) 
     found = []
     for way in fast, plain:
         with torch.random.fork_rng(devices=[]):
-            found.append(way(probe.inputs[:1].clone(), probe.targets[:1].clone()))
+            found.append(way(probe.inputs[:1].clone(), probe.targets[:1].clone()).pieces)
     pieces, (wanted,) = found
     gap = sum(piece.dots(direction)[0] for piece in pieces) - wanted.dots(direction)[0]
     if abs(gap) > 0.01 * wanted.squares()[0] ** 0.5:

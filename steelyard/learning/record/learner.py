@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from steelyard.arrays import Float64
 from steelyard.errors import InputError
 from steelyard.federation import Federation
+from steelyard.learning.calibration import CalibratedLoss
 from steelyard.learning.parameters import count_parameters
 from steelyard.learning.record.gradients import RowGradients, choose_gradients
-from steelyard.learning.record.pieces import Piece
+from steelyard.learning.record.pieces import Gradients
 from steelyard.learning.record.probing import (
     refuse_known_mixers,
     refuse_mixing,
@@ -33,6 +34,7 @@ _DISTANCE_SLACK = 1e-8
 # Each row keeps this far inside its bound, which covers rounding in the sums. The slack lets a term
 # be 7,100 times its bound, so a batch of n rows errs by at most 7,100 n^2 / 2^53: see `MOST_ROWS`.
 _SUM_MARGIN = 1 - 1e-4
+_LEAST_SQUARE = 1e-40  # a gradient that is shorter still has no direction worth scaling up
 
 
 class RecordLearner:
@@ -50,7 +52,8 @@ class RecordLearner:
                 "task's own training step cannot run. Remove it, or set `privacy.unit: silo`."
             )
         refuse_known_mixers(module)
-        self._module, self._loss = module.eval(), task.loss
+        self._module, self._calibrates = module.eval(), federation.calibrates
+        self._loss = CalibratedLoss.of(federation) if self._calibrates else task.loss
         self._holders = [module]
         if isinstance(holder := inspect.unwrap(task.loss), nn.Module):
             self._loss = partial(run, holder.eval())
@@ -107,13 +110,13 @@ class RecordLearner:
     def _add(
         self,
         payload: Float64,
-        pieces: list[Piece],
+        gradients: Gradients | None,
         counted: Seats,
         centre: Tensor | None,
         terms: Terms,
     ) -> int:
         """Add one batch's payloads, and count its bad rows."""
-        zeros = np.zeros(len(counted))
+        zeros, pieces = np.zeros(len(counted)), gradients.pieces if gradients else []
         with np.errstate(invalid="ignore"):  # infinity times zero
             squares = sum((piece.squares() for piece in pieces), zeros)
         bad = ~np.isfinite(squares) if pieces else counted
@@ -121,9 +124,13 @@ class RecordLearner:
             squares[bad] = 0
             for piece in pieces:
                 piece.erase(torch.from_numpy(bad))
+        scales = np.ones(len(counted))
+        if gradients and self._calibrates:
+            scales = _scales(squares, gradients.error_lengths, terms.radius)
+            squares *= scales**2
         norms = distances = np.sqrt(squares)
         if centre is not None:
-            dots = sum((piece.dots(centre) for piece in pieces), zeros)
+            dots = sum((piece.dots(centre) for piece in pieces), zeros) * scales
             both = (squares + float(centre @ centre)) * (1 + _DISTANCE_SLACK)
             distances = np.sqrt(both - 2 * dots)
 
@@ -132,9 +139,16 @@ class RecordLearner:
         factors *= counted
         body = torch.from_numpy(payload[: self._parameters])
         for piece in pieces:
-            body[piece.span] -= piece.weighted_sum(torch.from_numpy(factors))
+            body[piece.span] -= piece.weighted_sum(torch.from_numpy(factors * scales))
         if clipping.centred and centre is not None:
             body.add_(centre, alpha=factors.sum())
         if clipping.share:
             payload[-1] += clipping.disagreement_coordinates(distances, terms) @ counted
         return int(np.count_nonzero(bad & counted))
+
+
+def _scales(squares: Float64, error_lengths: Tensor, radius: float) -> Float64:
+    """What makes each gradient its error's share of the radius long. Always finite."""
+    shares = error_lengths.double().nan_to_num(0).clamp(0, 1).numpy()
+    scales: Float64 = radius * shares / np.sqrt(np.maximum(squares, _LEAST_SQUARE))
+    return scales

@@ -5,6 +5,7 @@ All arithmetic is in float64, so that rounding does not let one row move what th
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -66,6 +67,12 @@ class Outer:
 
 
 Piece = Dense | Outer
+
+
+class Gradients(NamedTuple):
+    pieces: list[Piece]
+    error_lengths: Tensor
+    """Of each row, under a `CalibratedLoss`. Under any other loss they mean nothing."""
 
 
 def _row_dots(ones: Tensor, others: Tensor) -> Float64:

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from steelyard.learning.record.gradients import RowGradients
-from steelyard.learning.record.pieces import Piece
+from steelyard.learning.record.pieces import Gradients
 from steelyard.learning.record.probing import made_up
 from steelyard.learning.task import Rows
 
 Seats = NDArray[np.bool_]
-Batch = tuple[list[Piece], Seats]
-"""Gradients, and which of their seats count. Rows that raised come with no pieces."""
+Batch = tuple[Gradients | None, Seats]
+"""Gradients, and which of their seats count. Rows that raised come with none."""
 
 
 class Sieve:
@@ -50,12 +50,12 @@ class Sieve:
             if self._usable[size]:
                 yield from self._sift(batch, present, range(size), seed + start)
             else:
-                yield [], present
+                yield None, present
 
     def _sift(self, batch: Rows, present: Seats, seats: range, seed: int) -> Iterator[Batch]:
-        pieces, taken = self._attempt(batch, present, seats, seed)
-        if pieces or len(seats) == 1:
-            yield pieces, taken
+        gradients, taken = self._attempt(batch, present, seats, seed)
+        if gradients or len(seats) == 1:
+            yield gradients, taken
         else:
             yield from self._sift(batch, present, seats[: len(seats) // 2], seed)
             yield from self._sift(batch, present, seats[len(seats) // 2 :], seed)
@@ -71,7 +71,7 @@ class Sieve:
                 return self._gradients(inputs, targets), taken
         except (Exception, SystemExit) as error:
             self.error = f"{type(error).__name__}: {error}"
-            return [], taken
+            return None, taken
 
 
 def _seated(values: Tensor, taken: Seats, filler: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class Run:
         streams = np.random.default_rng(seed).spawn(4)
         self.noise_rng, self._absence_rng, self._torch_rng, batch_rng = streams
         self._module = module = build_for_training(task, training_device(federation))
-        self.steering = Steering(topology, read_parameters(module))
+        self.steering = Steering(topology, read_parameters(module), task.widths)
         self.spent = {pool: np.zeros(len(pool.silos)) for pool in topology.pools}
         """Each silo's mu^2."""
         self.releases: list[Release] = []
@@ -101,9 +101,9 @@ class Run:
         return Release(pool, roster, self.noise_rng.normal(total, sigma), sigma)
 
     def _roster(self, pool: Pool) -> Indices:
-        training = self.topology.federation.training
+        training, rounds = self.topology.federation.training, self.topology.federation.rounds
         ready = np.flatnonzero(self._absence_rng.random(len(pool.silos)) >= self._dropout)
-        roster = solvent(pool, ready, self.spent[pool], self.steering.rounds_left, training.rounds)
+        roster = solvent(pool, ready, self.spent[pool], self.steering.rounds_left, rounds)
         able = len(pool.silos) - (len(ready) - len(roster))
         return roster if len(roster) >= training.least_roster(able) else roster[:0]
 

@@ -32,9 +32,12 @@ class Number(Fitted):
     def width(self) -> int:
         return 1 + self.marks_missing
 
-    def fill(self, table: "Table", out: Float32) -> None:
+    def fill(self, table: "Table", out: Float32, to_learn: bool) -> None:
         values = table.numbers(self.name, self.scale)
         out[:, 0] = self.scale.apply(values)
+        if to_learn:
+            place = f"{table.source}, column {quoted(self.name)}"
+            self.scale.check(out[~np.isnan(values), 0], place, "task.columns")
         if self.marks_missing:
             out[:, 1] = np.isnan(values)
 
@@ -50,7 +53,7 @@ class Category(Fitted):
     def width(self) -> int:
         return len(self.categories)
 
-    def fill(self, table: "Table", out: Float32) -> None:
+    def fill(self, table: "Table", out: Float32, to_learn: bool) -> None:
         values, which = table.distinct(self.name)
         found = words.look_up(values, {key: n for n, key in enumerate(self.categories)})[which]
         known, unknown = np.flatnonzero(found >= 0), np.flatnonzero(found == words.UNKNOWN)

@@ -69,7 +69,7 @@ class Shared:
     def dealt_features(self) -> tuple[Array, Array]:
         """The features of `to_deal`, and which rows have usable ones."""
         records, _ = self.to_deal
-        features = self.preprocessing.features(records)
+        features = self.preprocessing.features(records, to_learn=True)
         return features, usable_rows(records, features)
 
     @cached_property
@@ -212,8 +212,8 @@ class Dataset:
 
 
 def declare_rows(federation: Federation, folder: Path) -> Federation:
-    """Under `unit: record`, give each silo that is dealt its rows their count as `rows`."""
-    if federation.privacy.unit != "record" or not (federation.task and federation.task.data):
+    """Where counts are needed, give each silo that is dealt its rows their count as `rows`."""
+    if not federation.needs_row_counts or not (federation.task and federation.task.data):
         return federation
     if all(silo.rows for silo in federation.silos.values()):
         return federation

@@ -60,7 +60,7 @@ class ImageReader(Reader):
     def shape(self) -> tuple[int, ...]:
         return (self.width,)
 
-    def features(self, records: Records) -> Array:
+    def features(self, records: Records, to_learn: bool = False) -> Array:
         return self.encoder.images([records.source / name for name in records.inputs], self.width)
 
 

@@ -53,7 +53,9 @@ class Quantity(Fitted):
 
     def encode(self, records: Records) -> Encoded:
         values = _one_a_row(records, records.numeric_labels(self.scale))
-        return self.scale.apply(values), np.isfinite(values)
+        targets, known = self.scale.apply(values), np.isfinite(values)
+        self.scale.check(targets[known], f"{records.source}, the label", "task.label_range")
+        return targets, known
 
 
 class AsLoaded(Fitted):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from steelyard.errors import InputError
 from steelyard.federation.schema import Federation
 from steelyard.federation.task import TaskSettings
+from steelyard.learning.defaults import Widths
 from steelyard.learning.task import Rows, Task, accuracy, r_squared, squared_error
 from steelyard.learning.tasks.code import blaming, find_function
 from steelyard.learning.tasks.dataset import Dataset, layer_widths
@@ -41,6 +42,7 @@ def make_task(settings: TaskSettings, preprocessing: Preprocessing, folder: Path
         train=own.get("train"),
         score=r_squared if regression else accuracy,
         meaning=preprocessing.meaning,
+        widths=Widths(preprocessing.active_width, preprocessing.labels.outputs),
     )
 
 

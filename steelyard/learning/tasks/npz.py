@@ -43,7 +43,7 @@ class NpzReader(Reader):
     def shape(self) -> tuple[int, ...]:
         return self.row_shape
 
-    def features(self, records: Records) -> Array:
+    def features(self, records: Records, to_learn: bool = False) -> Array:
         inputs = records.inputs
         if len(inputs) and inputs.shape[1:] != self.row_shape:
             raise InputError(

@@ -47,6 +47,13 @@ class Preprocessing(Fitted):
     def width(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def active_width(self) -> int:
+        """`width`, with a column's categories counted as one, since a row has only one of them."""
+        if self.reader.kind != "table" or self.transform:
+            return self.width
+        return sum(column.kind != "text" for column in self.reader.columns) + self.reader.text_width
+
     @cached_property
     def meaning(self) -> bytes:
         """Differs between members whose public rows give other columns, categories or classes.
@@ -57,8 +64,8 @@ class Preprocessing(Fitted):
         rounded = json.loads(content, parse_float=lambda digits: f"{float(digits):.5g}")
         return hashlib.sha256(json.dumps(rounded).encode()).digest()
 
-    def features(self, records: Records) -> Array:
-        features = self.reader.features(records)
+    def features(self, records: Records, to_learn: bool = False) -> Array:
+        features = self.reader.features(records, to_learn)
         if self.transform:
             features = self.transform.apply(features)
         whole = self.dtype is None and features.dtype.kind == "i"
@@ -72,7 +79,7 @@ class Preprocessing(Fitted):
     def usable(self, records: Records) -> tuple[Examples, Array]:
         """The rows that have a known label and finite features, and which of `records` they are."""
         records, targets, kept = labelled(records, self.labels)
-        examples = Examples(self.features(records), targets)
+        examples = Examples(self.features(records, to_learn=True), targets)
         usable = usable_rows(records, examples.inputs)
         return examples if usable.all() else examples.take(usable), kept[usable]
 

@@ -136,8 +136,12 @@ class Reader(Fitted):
     def shape(self) -> tuple[int, ...]:
         """Of one row's features, once fitted."""
 
-    def features(self, records: Records) -> Array:
-        """Each row's features, from that row alone. Those of an unusable row are NaN."""
+    def features(self, records: Records, to_learn: bool = False) -> Array:
+        """Each row's features, from that row alone. Those of an unusable row are NaN.
+
+        Rows `to_learn` from are refused if they do not fit the public scales. Rows to predict may
+        well be unusual.
+        """
         return records.inputs
 
 

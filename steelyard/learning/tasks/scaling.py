@@ -4,11 +4,12 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
-from steelyard.arrays import Float32, Float64
+from steelyard.arrays import Float32, Float64, Floats
 from steelyard.errors import InputError
 from steelyard.federation.task import Scaling
-from steelyard.learning.tasks.records import Array, Fitted
+from steelyard.learning.tasks.records import Array, Fitted, log, refuse
 
 LIMIT = 10.0
 """Deviations from the mean at which a number is cut off, so that a typo cannot swamp a silo."""
@@ -21,6 +22,8 @@ class Scale(Fitted):
 
     mean: float
     deviation: float
+    declared: tuple[float, float] | None = Field(None, exclude=True)
+    """The range that the federation file gives, if it does."""
 
     @classmethod
     def of_values(cls, values: Float64) -> Self:
@@ -29,10 +32,31 @@ class Scale(Fitted):
 
     @classmethod
     def of_range(cls, low: float, high: float) -> Self:
-        return cls(mean=(low + high) / 2, deviation=(high - low) / 4)
+        return cls(mean=(low + high) / 2, deviation=(high - low) / 4, declared=(low, high))
 
     def covers(self, values: Float64) -> Array:
         return np.abs(values - self.mean) <= LIMIT * self.deviation
+
+    def check(self, scaled: Floats, place: str, key: str) -> None:
+        """Rows to learn from must mostly lie where the public scale expects them.
+
+        `scaled` holds the values that are present, after `apply`.
+        """
+        edge = 2.0001 if self.declared else 0.9999 * LIMIT
+        outside = int(np.count_nonzero(np.abs(scaled) > edge))
+        if outside <= max(2, len(scaled) // 10):
+            return
+        expected = f"{LIMIT:g} deviations of the public rows' mean, {self.mean:.4g}"
+        if self.declared:
+            expected = "its declared range, [{:g}, {:g}]".format(*self.declared)
+        problem = (
+            f"{place}: {outside:,} of {len(scaled):,} values lie outside {expected}. "
+            f"See that the units agree, or give a range that holds them in `{key}`."
+        )
+        if outside > 0.9 * len(scaled):
+            refuse(problem)
+        else:
+            log.warning("%s", problem)
 
     def apply(self, values: Float64) -> Float32:
         """A missing value becomes the mean."""

@@ -122,7 +122,7 @@ class TableReader(Reader):
     def shape(self) -> tuple[int, ...]:
         return (sum(c.width for c in self.columns if c.kind != "text") + self.text_width,)
 
-    def features(self, records: Records) -> Array:
+    def features(self, records: Records, to_learn: bool = False) -> Array:
         table = cast("Table", records)
         table.refuse_doubtful_numbers({c.name: c.scale for c in self.columns if c.kind == "number"})
         features = np.zeros((len(table), *self.shape()), np.float32, order="F")
@@ -131,7 +131,7 @@ class TableReader(Reader):
             if column.kind == "text":
                 texts.append(table.column(column.name))
             else:
-                column.fill(table, features[:, start : start + column.width])
+                column.fill(table, features[:, start : start + column.width], to_learn)
                 start += column.width
         if self.encoder and len(table):
             joined = [plain_text(" ".join(cells)) for cells in zip(*texts, strict=True)]

@@ -167,7 +167,7 @@ class Cluster:
 
     def check_nothing_was_lost(self):
         """Every silo is in every round, has spent its budget, and each round was applied once."""
-        rounds = self.federation.training.rounds
+        rounds = self.federation.rounds
         assert self.turnout == [len(self.silos)] * rounds
         for silo in self.silos:
             statement = self.statement(silo)

@@ -160,7 +160,7 @@ class World:
                 self.crash_everything()
 
     def _check_costs(self, entries):
-        rounds = self.shape.federation.training.rounds
+        rounds = self.shape.federation.rounds
         if self.storm in (SERVERS, SILOS):
             assert not self.tally["paid round lost"], "a short fault cost a paid round"
             assert len(entries) == rounds
