@@ -91,7 +91,7 @@ def draft_federation(
     elif own and isinstance(own[0], Table):
         lacking.append("columns")
         hint = "{range: [low, high]} or {categories: [a, b]}; delete it to leave it out"
-        columns = [_line(f"    {_scalar(name)}: {{}}", hint) for name in _input_names(own[0])]
+        columns = [_line(f"    {_scalar(name)}: {{}}", hint) for name in _shared_names(own)]
     if not (labelled := [part for part in shared.public if part.labels is not None]):
         lacking.append("classes")
     elif _is_quantity(labelled):
@@ -147,6 +147,17 @@ def _guess_label(path: Path, task: dict[str, Any]) -> str:
 def _input_names(table: Table) -> list[str]:
     label = table.position(table.label)
     return [name for position, name in enumerate(table.sheet.names) if name and position != label]
+
+
+def _shared_names(own: Sequence[Records]) -> list[str]:
+    """Only what heads a column in every silo's file, and so is surely no cell of one of them."""
+    tables = [records for records in own if isinstance(records, Table)]
+    if names := [n for n in _input_names(tables[0]) if all(table.has(n) for table in tables)]:
+        return names
+    raise InputError(
+        f"{tables[0].source}: the files have no column in common but the label, so they may have "
+        "no header row. Name their columns, as in `--header age,sex,outcome`."
+    )
 
 
 def _column_kinds(public: Table) -> dict[str, str | None]:

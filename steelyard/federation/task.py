@@ -1,6 +1,8 @@
 """The `task` section."""
 
 import codecs
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,10 +11,22 @@ from steelyard.federation.fields import Section, suggest
 
 HEADS = ("linear", "mlp")
 MAX_CLASSES = 10_000
+MAX_HEAD_PARAMETERS = 2**25
 
 ColumnKind = Literal["number", "category", "text"]
 Scaling = Literal["columns", "overall", "none"]
 Mark = Literal[".", ","]
+
+
+def count_head_parameters(widths: Sequence[int]) -> int:
+    """Raises past the limit, so that no such head is ever built."""
+    count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    if count > MAX_HEAD_PARAMETERS:
+        raise ValueError(
+            f"the model would have {count:,} parameters or more, and a built-in one may have "
+            f"{MAX_HEAD_PARAMETERS:,}. Make `hidden` narrower, or set `components`"
+        )
+    return count
 
 
 def _names_a_function(reference: str) -> str:
@@ -168,7 +182,9 @@ class TaskSettings(Section):
     @model_validator(mode="after")
     def _every_key_has_an_effect(self) -> Self:
         idle: dict[str, str] = {}
-        if self.model != "mlp":
+        if self.model == "mlp":
+            count_head_parameters((1, *self.hidden, 1))
+        else:
             idle["hidden"] = "without `model: mlp`"
         if self.objective == "regression":
             idle["classes"] = "under `objective: regression`"

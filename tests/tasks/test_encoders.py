@@ -122,7 +122,10 @@ def test_image_folders_with_stray_files(resnet, tmp_path, caplog):
     dataset = Dataset(images, tmp_path)
     assert dataset.silo("main-1").inputs.shape == (20, 12)
     assert dataset.shared.preprocessing.labels.names == ("blue", "Red")
-    assert "'Red/torn.JPG': is not a readable image (1 of 21 rows)" in caplog.text
+    assert (
+        "'Red/torn.JPG': is not a readable image of at most 25,000,000 pixels (1 of 21 rows)"
+        in caplog.text
+    )
 
     module = tasks.open_task(images, tmp_path).build()
     tasks.save_model(images, tmp_path, module, tmp_path / "model.safetensors")

@@ -4,6 +4,7 @@ Rows are encoded one by one. In a batch, rounding would depend on a row's seat a
 and so on the other rows.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from steelyard.arrays import Float32
 from steelyard.errors import InputError
-from steelyard.learning.tasks.encoding import Vectors
+from steelyard.learning.tasks.encoding import MAX_PIXELS, Vectors
 
 _MOST_TOKENS = 256
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -50,9 +51,14 @@ def encode_blank_image(name: str) -> Float32:
 
 
 def open_image(path: Path) -> Image.Image | None:
-    """Upright, as 8-bit RGB, with white behind what is transparent. None if it is unreadable."""
+    """Upright, as 8-bit RGB, with white behind what is transparent. None if unreadable or huge."""
     try:
-        with Image.open(path) as file:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+            if (excess := file.width * file.height / MAX_PIXELS) > 1:
+                shrink = 2 * excess**0.5  # a JPEG can be decoded at a half, a quarter or an eighth
+                file.draft(None, (int(file.width / shrink) or 1, int(file.height / shrink) or 1))
+            if file.width * file.height > MAX_PIXELS:
+                return None
             image = ImageOps.exif_transpose(file)
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -28,6 +28,7 @@ from steelyard.learning.tasks.words import name_key
 
 DELIMITERS = ",;\t|"
 MAX_COLUMNS = 20_000
+MAX_LINE_MIB = 40
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
 _STATEFUL = re.compile("iso2022|euc_kr|hz|utf-7|escape|idna|punycode")
@@ -50,6 +51,8 @@ class Sheet:
     delimiter: str
     body: range
     """The lines below the header."""
+    follows_rows: bool
+    """Whether a line above the header has about as many cells, as no title would."""
 
     @cached_property
     def positions(self) -> dict[str, list[int]]:
@@ -108,6 +111,7 @@ def _read_text(path: Path, encoding: str) -> str:
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{path}: save this table as `CSV UTF-8`, and name that file.")
     try:
+        _refuse_long_lines(path)
         return path.read_bytes().decode(encoding)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
@@ -119,6 +123,18 @@ def _read_text(path: Path, encoding: str) -> str:
         )
         # Only a silo that starts under `unit: record` gets here: one row's bytes may not stop it.
         return error.object.decode(encoding, "replace")
+
+
+def _refuse_long_lines(path: Path) -> None:
+    """Before the file is held in memory, where parsing one line takes many times its size."""
+    unbroken = 0
+    with path.open("rb") as file:
+        while (block := file.read(2**20)) and unbroken < MAX_LINE_MIB:
+            unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + 1
+    if unbroken == MAX_LINE_MIB:
+        refuse(
+            f"{path}: has a line of over {MAX_LINE_MIB} MiB. See that it is a table, a row a line."
+        )
 
 
 def _find_header(lines: list[str], names: Collection[str]) -> Header:
@@ -136,7 +152,7 @@ def _find_header(lines: list[str], names: Collection[str]) -> Header:
     rows = [(*_record(opening, start, d), d) for start in range(len(opening)) for d in delimiters]
     best: tuple[tuple[int, int], Header] = (0, 0), ([], ",", 0)
     for cells, end, delimiter in sorted(rows, key=lambda row: row[1]):
-        found = [cell.strip() for cell in cells or ()]
+        found = [cell.strip() for cell in (cells or [])[: MAX_COLUMNS + 1]]
         named, matches = sum(map(bool, found)), len(wanted & set(map(name_key, found)))
         wide = _filled(found) >= least and named > least / 2
         if wide and matches == len(wanted):
@@ -215,7 +231,9 @@ def _split(path: Path, lines: list[str], header: Header, parse: Parser) -> Sheet
             f"Put quotes around a cell that holds {delimiter!r}, and double a quote inside it.",
         )
     below = range(skipped + 1, len(lines) + 1)
-    return Sheet(names, table.columns, starts + below.start, delimiter, below)
+    above = [_filled(cells) for cells, _ in _records(lines[:skipped], delimiter)][:-1]
+    follows_rows = max(above, default=0) >= max(2, _filled(names) - 1)
+    return Sheet(names, table.columns, starts + below.start, delimiter, below, follows_rows)
 
 
 def _plain_rows(lines: list[str], delimiter: str, width: int) -> tuple[pa.Table, Indices]:

@@ -16,6 +16,9 @@ from steelyard.errors import InputError, StorageError
 from steelyard.files import PRIVATE
 from steelyard.learning.tasks.records import Fitted
 
+MAX_PIXELS = 25_000_000
+"""Of a decoded image, which takes about 30 bytes for each on its way to the encoder."""
+
 Vectors = Iterable[tuple[int, Float32]]
 """Positions among the items asked for, with their vectors. An unreadable item is left out."""
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from steelyard.errors import InputError
-from steelyard.learning.tasks.encoding import Encoder
+from steelyard.learning.tasks.encoding import MAX_PIXELS, Encoder
 from steelyard.learning.tasks.records import Array, Parts, Reader, Records
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
@@ -18,7 +18,7 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 class Images(Records):
     """`inputs` holds paths below `source`. An image outside any class's folder has no label."""
 
-    unusable: ClassVar[str] = "is not a readable image"
+    unusable: ClassVar[str] = f"is not a readable image of at most {MAX_PIXELS:,} pixels"
 
     def place(self, row: int) -> str:
         return repr(str(self.inputs[row]))

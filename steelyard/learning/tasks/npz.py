@@ -1,15 +1,19 @@
 """Data sets held as NumPy arrays."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
+import numpy.lib.format as npy
 
 from steelyard.errors import InputError
 from steelyard.files import PRIVATE, replacing
-from steelyard.learning.tasks.records import Array, Examples, Parts, Reader, Records
+from steelyard.learning.tasks.records import Array, Examples, Parts, Reader, Records, quoted
+
+MAX_VALUES = 2**32
 
 
 class NpzReader(Reader):
@@ -65,6 +69,8 @@ def read_examples(path: Path) -> Examples:
 
 def _read_arrays(path: Path) -> dict[str, Array]:
     try:
+        with zipfile.ZipFile(path) as members:
+            _check_sizes(path, members)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except OSError as error:
@@ -76,10 +82,32 @@ def _read_arrays(path: Path) -> dict[str, Array]:
         ) from error
 
 
+def _check_sizes(path: Path, archive: zipfile.ZipFile) -> None:
+    """NumPy makes room for whatever an array's header claims, before it reads any of it."""
+    for member in archive.infolist():
+        if not member.filename.endswith(".npy"):
+            continue
+        with archive.open(member) as file:
+            first = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+                file
+            )
+        too_many = math.prod(side or 1 for side in shape) > MAX_VALUES
+        is_short = math.prod(shape) * dtype.itemsize > member.file_size and not dtype.hasobject
+        if too_many or is_short:
+            raise InputError(
+                f"{path}: {quoted(member.filename)} claims the shape {shape}, in "
+                f"{member.file_size:,} bytes. An array must be whole, and may hold at most "
+                f"{MAX_VALUES:,} values."
+            )
+
+
 def _part(path: Path, arrays: dict[str, Array], prefix: str) -> Records | None:
     inputs, labels = arrays.get(f"{prefix}x"), arrays.get(f"{prefix}y")
     if inputs is None:
         return None
+    if len(inputs.shape) > 1 and len(inputs) and not inputs.size:
+        raise InputError(f"{path}: the rows of `{prefix}x` hold no values.")
     if inputs.ndim == 0 or inputs.dtype.kind not in "biuf":
         raise InputError(f"{path}: `{prefix}x` must hold rows of numbers, not {inputs.dtype}.")
     if labels is not None and labels.shape[:1] != inputs.shape[:1]:

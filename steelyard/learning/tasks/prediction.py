@@ -72,7 +72,8 @@ def load_model(
     recipe, tensors = read_model(Path(path))
     preprocessing = recipe.preprocessing
     if recipe.widths:
-        module = build_head(recipe.widths)
+        with torch.device("meta"):  # the file's own tensors fill it, whatever size it claims
+            module = build_head(recipe.widths)
     else:
         parsed, start = resolve(federation, folder) if federation else (None, Path())
         if not (parsed and (settings := parsed.task) and "model" in settings.functions):
@@ -91,5 +92,5 @@ def load_model(
             f"{path}: the parameter `{min(differing)[0]}` differs from that of the module built "
             "here. Use the code that the model was trained with."
         )
-    module.load_state_dict(tensors, strict=False)
+    module.load_state_dict(tensors, strict=False, assign=bool(recipe.widths))
     return TrainedModel(module.eval(), preprocessing, recipe.objective)

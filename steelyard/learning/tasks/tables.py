@@ -55,8 +55,12 @@ class TableReader(Reader):
 
     def read(self, path: Path) -> "Table":
         from steelyard.learning.tasks.csv_file import read_sheet
+        from steelyard.learning.tasks.headers import refuse_doubtful_header
 
-        return self._table(path, read_sheet(path, self.encoding, self._wanted(), self.header))
+        table = self._table(path, read_sheet(path, self.encoding, self._wanted(), self.header))
+        if len(self._wanted()) < 2 and not self.header and table.has(self.label):
+            refuse_doubtful_header(table)
+        return table
 
     def read_rows_apart(self, path: Path) -> "Table":
         from steelyard.learning.tasks.csv_file import read_sheet_by_lines
