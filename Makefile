@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint schedules soak benchmark scale proto schema deploy-files
+.PHONY: demo test lint schedules stops soak benchmark scale proto schema deploy-files
 
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
@@ -20,6 +20,9 @@ lint: $(DEV_INSTALLED)
 
 schedules: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.simulation
+
+stops: $(DEV_INSTALLED)
+	$(BIN)/python -m tests.faults.stops
 
 soak: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.soak

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import cache
 
 import grpc
 import numpy as np
@@ -91,8 +92,8 @@ class Transfer:
 async def our_transport(size: int) -> float:
     address, link = f"127.0.0.1:{free_ports(1)[0]}", Transfer()
     async with (
-        listening(address, credentials(SERVER), FEDERATION, [CLIENT], link),
-        stay_attached(address, credentials(CLIENT), FEDERATION, SERVER, link),
+        listening(address, cache(lambda: credentials(SERVER)), FEDERATION, [CLIENT], link),
+        stay_attached(address, cache(lambda: credentials(CLIENT)), FEDERATION, SERVER, link),
     ):
         await link.attached.wait()
         return min([await link.seconds(np.ones(size // 4, np.float32)) for _ in range(TRIES)])

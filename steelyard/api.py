@@ -1,5 +1,6 @@
 """The commands `plan`, `simulate` and `up` as functions. Bad input raises a `SteelyardError`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
@@ -32,6 +33,12 @@ class Result:
     federation: Federation = field(repr=False)
     folder: Path = field(repr=False)
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """On the public test rows, by name. `report["result"]` has their intervals too."""
+        found = (self.report["result"] or {}).get("scores", {})
+        return {name: score["value"] for name, score in found.items()}
+
     def load_model(self) -> "TrainedModel":
         from steelyard.bundle import MODEL
         from steelyard.learning.tasks.prediction import load_model
@@ -59,6 +66,9 @@ def simulate(
     folder: Location | None = None,
 ) -> "Simulation":
     """The same training in this process, once for each seed. It spends no budget."""
+    os.environ.setdefault(
+        "OMP_WAIT_POLICY", "PASSIVE"
+    )  # as the command does, if torch is not loaded
     from steelyard.learning import simulator
 
     return simulator.simulate(*resolve(federation, folder), seeds, dropout)

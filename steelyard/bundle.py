@@ -193,11 +193,6 @@ def slug(name: str) -> str:
     return f"{readable}--{digest('slug', name).hex()[:10]}"
 
 
-def is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0]
-    return host in ("localhost", "[::1]") or host.startswith("127.")
-
-
 def load_certificate(path: Path) -> x509.Certificate:
     if not path.exists():
         raise NetworkError(f"{path}: this is missing. Copy it from what `steelyard certify` wrote.")

@@ -11,6 +11,11 @@ from steelyard.errors import StorageError
 
 PRIVATE = 0o600
 PUBLIC = 0o644
+FOLDER_LOCK = ".lock"
+
+
+class InUseError(StorageError):
+    """Another process holds the lock."""
 
 
 @contextmanager
@@ -43,17 +48,24 @@ def read_file(path: Path) -> bytes:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold a file or folder against other Steelyard processes. The lock ends with the process."""
+def locked(lock: Path, held: Path) -> Iterator[None]:
+    """Keep other processes from `held`, by the file `lock`. A lock ends with its process.
+
+    NFS grants an exclusive lock only on a file that is open for writing, and so never on a folder.
+    """
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
-        raise StorageError(f"{path}: cannot be read: {error.strerror}.") from error
+        raise StorageError(f"{lock}: cannot be written: {error.strerror}.") from error
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
-            raise StorageError(f"{path}: another process is using this. Stop it first.") from error
+            raise InUseError(f"{held}: another process is using this. Stop it first.") from error
+        except OSError as error:
+            raise StorageError(
+                f"{held}: cannot be locked: {error.strerror}. Use a file system that has locks."
+            ) from error
         yield
     finally:
         os.close(descriptor)

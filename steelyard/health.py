@@ -4,7 +4,7 @@ A kubelet's probe cannot present a client certificate, so the mutual-TLS port wo
 This port has no TLS and answers nothing but health checks.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -15,12 +15,15 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from steelyard.errors import NetworkError
 from steelyard.wire.servers import running
 
+Checks = Mapping[str, Callable[[], bool]]
+"""By the name of the service."""
+
 _PROBE_SECONDS = 5
 
 
 class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
-    def __init__(self, is_linked: Callable[[], bool]) -> None:
-        self._checks = {"": lambda: True, "link": is_linked}
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
 
     async def Check(self, request: Any, call: grpc.aio.ServicerContext[Any, Any]) -> Any:
         if request.service not in self._checks:
@@ -30,10 +33,10 @@ class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
 
 
 @asynccontextmanager
-async def answering(address: str, is_linked: Callable[[], bool]) -> AsyncIterator[None]:
+async def answering(address: str, checks: Checks) -> AsyncIterator[None]:
     """Answers come from the member's own event loop, so one that hangs gives none."""
     server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
-    health_pb2_grpc.add_HealthServicer_to_server(_Health(is_linked), server)
+    health_pb2_grpc.add_HealthServicer_to_server(_Health(checks), server)
     try:
         server.add_insecure_port(address)
     except RuntimeError as error:

@@ -5,8 +5,6 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from steelyard.bundle import Bundle
-
 _HELP = {
     "epsilon_spent": "Privacy loss so far, of the silo that has lost most.",
     "epsilon_budget": "The most privacy loss that a silo allows.",
@@ -24,7 +22,11 @@ _HELP = {
     "round": "Rounds finished, on the cloud; the current round elsewhere.",
     "rounds": "Rounds that the run will have.",
     "finished": "1 once the run has ended.",
-    "accuracy": "Accuracy on the public test rows.",
+    "auroc": "Area under the ROC curve on the public test rows. A guess gets 0.5.",
+    "auprc": "Area under precision against recall on the public test rows.",
+    "log_loss": "Mean negative log-likelihood on the public test rows.",
+    "accuracy": "Accuracy on the public test rows; R squared in regression.",
+    "majority_share": "The accuracy of always naming the commonest class of the public test rows.",
     "silos": "Silos in the federation file.",
     "silos_online": "Silos whose link is up.",
     "silos_released": "Silos in the last round's sum; 0 if the pool sat it out.",
@@ -54,10 +56,6 @@ def gauges(name: str, labels: tuple[str, ...], samples: Samples) -> Metric:
 
 def counters(name: str, labels: tuple[str, ...], samples: Samples) -> Metric:
     return _family("counter", name, "_total", labels, samples)
-
-
-def expiry(bundle: Bundle) -> float:
-    return bundle.expiry.timestamp()
 
 
 def _family(kind: str, name: str, suffix: str, labels: tuple[str, ...], samples: Samples) -> Metric:

@@ -1,26 +1,23 @@
 """What the cloud, the aggregator and the silo share as long-running processes."""
 
-import asyncio
 import logging
-import os
-import signal
-import sys
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+import resource
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NoReturn
 
-import uvloop
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from steelyard.bundle import Bundle, is_loopback
+from steelyard.bundle import Bundle
 from steelyard.errors import NetworkError
 from steelyard.logs import Place, speak_as
 from steelyard.wire.certificates import Member
+from steelyard.wire.proxies import is_loopback
 
 TICK_SECONDS = 0.1
+_OWN_DESCRIPTORS = 32  # the event loop, gRPC, metrics and health checks
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +33,10 @@ class Options:
     health_port: int | None = None
     stay: bool = False
     """Keep running when the run ends."""
+    afresh: bool = False
+    """The cloud takes silos even from another run that they have not finished."""
     lifeline: int | None = None
-    """A pipe. The process stops when the other end closes, however its holder ended."""
+    """Given by `up`: see `Stop`."""
 
     def listen_address(self, bundle: Bundle, member: Member) -> str:
         """The file's address may lead to a proxy or a service, so only its port is bound."""
@@ -58,46 +57,25 @@ def introduce(bundle: Bundle, member: Member) -> Place:
     return place
 
 
-def run_until_stopped(main: Coroutine[Any, Any, None], options: Options) -> None:
-    """SIGTERM, SIGINT and a closed lifeline cancel `main`, which then cleans up."""
-
-    async def supervise() -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.create_task(main)
-
-        def stop() -> None:
-            if options.lifeline is not None:
-                loop.remove_reader(options.lifeline)
-            if not task.cancelling():
-                task.cancel()
-
-        for number in signal.SIGTERM, signal.SIGINT:
-            loop.add_signal_handler(number, stop)
-        if options.lifeline is not None:
-            loop.add_reader(options.lifeline, stop)
-        await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
-
-    uvloop.run(supervise())
-
-
-def exit_now(code: int = 0) -> NoReturn:
-    """Leave without waiting for a training step or unloading torch. All state is on disk."""
-    for stream in sys.stdout, sys.stderr:
-        with suppress(BrokenPipeError, RuntimeError):  # its reader left, or a signal cut a write
-            stream.flush()
-    os._exit(code)
+def reserve_descriptors(count: int, use: str) -> None:
+    """Without them, links and ledgers would fail one by one, for no reason that they could name."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit < (needed := _OWN_DESCRIPTORS + count):
+        raise NetworkError(
+            f"this process may open only {limit:,} file descriptors, and needs {needed:,} for "
+            f"{use}. Raise the limit, with `ulimit -n` or the container's `nofile`."
+        )
 
 
 def serving_health(
-    options: Options, is_linked: Callable[[], bool]
+    options: Options, is_linked: Callable[[], bool], is_working: Callable[[], bool] = lambda: True
 ) -> AbstractAsyncContextManager[None]:
     if options.health_port is None:
         return nullcontext()
     from steelyard.health import answering
 
     host = f"[{options.metrics_host}]" if ":" in options.metrics_host else options.metrics_host
-    return answering(f"{host}:{options.health_port}", is_linked)
+    return answering(f"{host}:{options.health_port}", {"": is_working, "link": is_linked})
 
 
 class _Snapshot(Collector):

@@ -101,7 +101,7 @@ class InMemory:
 
     def start_cloud(self, folder):
         self.steering = RecordingSteering(self.topology, np.zeros(self.parameters, np.float32))
-        store = Store(folder, self.federation.fingerprint)
+        store = Store(folder, self.topology)
         self.cloud = Cloud(self.steering, LAYOUT, lambda model: None, store, lambda: self.now)
         for region, aggregator in self.aggregators.items():
             self.region_links[region] = Link(region, self.cloud, aggregator)

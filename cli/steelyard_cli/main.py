@@ -5,10 +5,11 @@ import atexit
 import gc
 import importlib
 import os
+import resource
 import sys
 from collections.abc import Sequence
 
-from steelyard.errors import SteelyardError
+from steelyard.errors import SteelyardError, out_of_resources
 
 INTERRUPTED, READER_LEFT = 130, 141
 
@@ -38,9 +39,15 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     # NumPy's idle threads would otherwise spin after each product, doubling a small round's CPU.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # So would torch's, and on a busy machine they spin while the one with the work waits its turn.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # The collector would walk torch's objects again and again, as they load and at exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    usual_files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # links and ledgers
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (max(usual_files, min(most_files, 1 << 16)), most_files)
+    )
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="steelyard", description="Train one model across silos that may not share data."
@@ -58,11 +65,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = args.run(args) or 0
         sys.stdout.flush()
         return code
-    except SteelyardError as error:
-        print(f"steelyard: {error}", file=sys.stderr)
-        return error.exit_code
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again
         return READER_LEFT
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception as error:
+        known = error if isinstance(error, SteelyardError) else out_of_resources(error)
+        if known is None:
+            raise
+        print(f"steelyard: {known}", file=sys.stderr)
+        return known.exit_code

@@ -3,25 +3,34 @@
 from collections.abc import Mapping
 from typing import Any
 
-from steelyard.federation import Federation
 from steelyard.privacy.accounting import format_epsilon
+from steelyard.wording import describe_scores
 
 
-def score(federation: Federation, value: float) -> str:
-    name = federation.task.score_name if federation.task else "accuracy"
-    return f"{name} {value:.1%}" if name == "accuracy" else f"{name} {value:.3f}"
-
-
-def round_line(federation: Federation, entry: Mapping[str, Any], rounds: int) -> str:
-    parts = [f"round {entry['round']:>{len(str(rounds))}}/{rounds}", f"{entry['silos']} silos"]
-    if entry["accuracy"] is not None:
-        parts.append(score(federation, entry["accuracy"]))
+def round_line(entry: Mapping[str, Any], rounds: int, silos: int) -> str:
+    parts = [
+        f"round {entry['round']:>{len(str(rounds))}}/{rounds}",
+        f"{entry['silos']} silos"
+        if entry["silos"] == silos
+        else f"{entry['silos']} of {silos} silos",
+        *describe_scores(entry["scores"], entry["majority_share"]),
+    ]
     parts.append(f"epsilon {format_epsilon(entry['epsilon'])}")
     if entry["disagreement"] is not None:
         parts.append(
             f"disagreement {entry['disagreement']:.2f} +- {entry['disagreement_stderr']:.2f}"
         )
-    return "   ".join([*parts, f"{entry['seconds']:.1f} s"])
+    return "  ".join([*parts, f"{entry['seconds']:.1f} s"])
+
+
+def learned(result: Mapping[str, Any]) -> str:
+    values, guess = {name: s["value"] for name, s in result["scores"].items()}, result["guess"]
+    lines = [", ".join(describe_scores(values, guess.get("accuracy"))) + " on the public test rows"]
+    if "mean_risk" in values:
+        lines.append(
+            f"mean risk {values['mean_risk']:.1%}, where the rate is {guess['mean_risk']:.1%}"
+        )
+    return "\n          ".join([*lines, *result["warnings"]])
 
 
 def guarantee(report: Mapping[str, Any]) -> str:

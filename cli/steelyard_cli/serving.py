@@ -6,14 +6,15 @@ import dataclasses
 import logging
 import os
 import platform
-import resource
-import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
-from steelyard.errors import SteelyardError
+import uvloop
+
+from steelyard.errors import SteelyardError, out_of_resources
 from steelyard.logs import FORMATS, start_logging
-from steelyard.process import Options, exit_now, run_until_stopped
+from steelyard.process import Options
+from steelyard.stopping import exit_now
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # see mallopt(3)
 
@@ -43,6 +44,14 @@ def add_answer_after(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_afresh(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--afresh",
+        action="store_true",
+        help="start a new run even if silos have paid for one that is unfinished, and give that up",
+    )
+
+
 def add_listen(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", metavar="HOST:PORT", help="in place of the file's address")
 
@@ -69,12 +78,6 @@ def add_service_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lifeline", type=int, help=argparse.SUPPRESS)
 
 
-def exit_on_sigterm(code: int = 0) -> None:
-    """For the seconds of importing, when nothing is open. A container's first process has no
-    default action for the signal, and would otherwise not stop at all."""
-    signal.signal(signal.SIGTERM, lambda *_: exit_now(code))
-
-
 def _tune_allocator() -> None:
     """By default glibc returns freed vectors to the kernel, and each round faults them back in."""
     if platform.libc_ver()[0] == "glibc":
@@ -90,16 +93,17 @@ def serve(
     _tune_allocator()
     start_logging(role, args.log_level, args.log_format)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are logged here, with a cause
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each link and ledger takes some
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
     names = [field.name for field in dataclasses.fields(Options)]
     options = Options(**{name: getattr(args, name) for name in names if name in args})
     try:
-        run_until_stopped(main(options), options)
+        uvloop.run(main(options))
     except SteelyardError as error:
         log.error("%s", error)
         exit_now(error.exit_code)
-    except Exception:
+    except Exception as error:
+        if known := out_of_resources(error):
+            log.error("%s", known)
+            exit_now(known.exit_code)
         log.exception("failed unexpectedly")
         exit_now(1)
     exit_now()

@@ -1,16 +1,13 @@
 """Trying everything that a silo needs. Nothing about its data is sent, and nothing is charged."""
 
 import asyncio
-import logging
 import math
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,12 +17,12 @@ from steelyard.federation import Federation
 from steelyard.federation.fields import suggest
 from steelyard.federation.topology import Topology
 from steelyard.learning import tasks
-from steelyard.learning.tasks.dataset import Dataset
+from steelyard.learning.tasks.dataset import Dataset, silos_to_try
 from steelyard.privacy.accounting import epsilon_for, format_epsilon
-from steelyard.privacy.clipping import Terms
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger, blank_ledger, read_statement
 from steelyard.wire.certificates import Member
+from steelyard.wire.proxies import proxy_hint
 
 if TYPE_CHECKING:
     from steelyard.learning.task import Rows
@@ -65,7 +62,7 @@ def check_file(federation: Federation, folder: Path, silo: str | None) -> Iterat
     federation = tasks.declare_rows(federation, folder)
     pools = Topology(federation).pools
     yield Finding("file", f"{federation.name}: {len(silos):,} silos in {len(pools):,} pool(s)")
-    yield from _check_learning(federation, folder, names)
+    yield from _check_learning(federation, folder, names, whole=silo is None)
 
 
 def _finding(subject: str, check: Callable[[], str]) -> Finding:
@@ -100,8 +97,12 @@ def _check_ledger(bundle: Bundle, topology: Topology, name: str) -> str:
     return spent
 
 
-def _check_learning(federation: Federation, folder: Path, names: list[str]) -> Iterator[Finding]:
+def _check_learning(
+    federation: Federation, folder: Path, names: list[str], whole: bool = False
+) -> Iterator[Finding]:
+    """`whole` says that these silos stand for all of the federation."""
     from steelyard.learning.tasks.rows import seated_rows
+    from steelyard.learning.trial import try_task
 
     loaded: dict[str, Rows] = {}
 
@@ -126,47 +127,15 @@ def _check_learning(federation: Federation, folder: Path, names: list[str]) -> I
         return
     for name in names:
         yield _finding("data", partial(data, name))
+
+    def training() -> str:
+        task, test = tasks.open_task(federation, folder), tasks.public_test_rows(federation, folder)
+        counts = {name: rows.count for name, rows in loaded.items()}
+        to_try = silos_to_try(federation, counts) if whole else loaded
+        return try_task(federation, task, {name: loaded[name] for name in to_try}, test)
+
     if loaded:
-        name = max(loaded, key=lambda name: loaded[name].count)
-        yield _finding("task", lambda: _train_once(federation, folder, name, loaded[name]))
-
-
-def _train_once(federation: Federation, folder: Path, name: str, rows: "Rows") -> str:
-    from steelyard.learning.local import Learner
-    from steelyard.learning.modules import build_for_training
-    from steelyard.learning.parameters import read_parameters
-
-    task = tasks.open_task(federation, folder)
-    model = read_parameters(build_for_training(task))
-    radius = federation.training.clip
-    # In a run, failed training is only logged, and becomes a zero update.
-    with _errors_of("steelyard.learning") as errors:
-        learner = Learner(federation, task, rows, name)
-        started = time.monotonic()
-        payload = learner.payload(model, Terms(radius, spread=2 * radius))
-        seconds = time.monotonic() - started
-    if errors:
-        cause = errors[0].exc_info and errors[0].exc_info[1]
-        raise InputError(errors[0].getMessage() + (f": {cause!r}" if cause else ""))
-    if rows.count and not payload.body[: len(model)].any():
-        raise InputError("task: a round of training left the model as it was. Check `task.train`.")
-    if seconds > federation.training.deadline:
-        raise InputError(f"training.deadline: a round took {seconds:.3g} seconds here. Raise it.")
-    return (
-        f"{len(model):,} trainable parameters, layout {learner.layout.hex()[:16]}; "
-        f"a round trained in {seconds:.2g} s"
-    )
-
-
-@contextmanager
-def _errors_of(name: str) -> Iterator[list[logging.LogRecord]]:
-    handler, logger = BufferingHandler(capacity=10**6), logging.getLogger(name)
-    handler.setLevel(logging.ERROR)
-    logger.addHandler(handler)
-    try:
-        yield handler.buffer
-    finally:
-        logger.removeHandler(handler)
+        yield _finding("task", training)
 
 
 async def _check_link(bundle: Bundle, aggregator: Member, address: str | None) -> str:
@@ -185,8 +154,9 @@ async def _check_link(bundle: Bundle, aggregator: Member, address: str | None) -
             await call.done_writing()
         if await call.code() != grpc.StatusCode.OK:
             raise NetworkError(
-                f"no link to the aggregator at {address}: {await call.details()!r:.300}. See that "
-                "it runs there, and that one authority signed both certificates."
+                f"no link to the aggregator at {address}: {await call.details()!r:.300}"
+                f"{proxy_hint(address)}. See that it runs there, and that "
+                "one authority signed both certificates."
             )
         theirs = (await call.initial_metadata()).get("fingerprint")
     if theirs != federation.fingerprint.hex():

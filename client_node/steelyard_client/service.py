@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from prometheus_client.core import Metric
 
@@ -16,32 +17,70 @@ from steelyard.bundle import Bundle
 from steelyard.errors import BudgetError, InputError, NetworkError
 from steelyard.federation.topology import Topology
 from steelyard.logs import speak_as
-from steelyard.metrics import counters, expiry, gauges
+from steelyard.metrics import counters, gauges
 from steelyard.privacy.accounting import epsilon_for, format_epsilon
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import Ledger
-from steelyard.process import Options, introduce, serve_metrics, serving_health
+from steelyard.process import (
+    TICK_SECONDS,
+    Options,
+    introduce,
+    reserve_descriptors,
+    serve_metrics,
+    serving_health,
+)
+from steelyard.renewal import Renewal
+from steelyard.stopping import Stop
 from steelyard.wire.certificates import Member
 from steelyard.wire.links import stay_attached
 from steelyard.wire.narration import Narrated
 from steelyard.wire.orders import REASONS, reason_label
 from steelyard.wire.streaming import Slot
 from steelyard.wire.v1.round_pb2 import Reason
+from steelyard_client.discretion import keep_values_out_of_logs, reading_discreetly
 from steelyard_client.silo import Silo
-from steelyard_client.uplink import Uplink
+from steelyard_client.unfinished import UnfinishedRun
+from steelyard_client.uplink import Frames, Job, Uplink
 
 _LEDGER_THREADS = 2  # one works while the other waits for the disk
+_DESCRIPTORS = 4  # of one silo: its ledger, that one's journal and lock, and its link
+_COMPLAINT_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class _Workers:
     """Slow work runs off the event loop, which keeps reading orders meanwhile."""
 
-    training: ThreadPoolExecutor
-    releasing: ThreadPoolExecutor
-    answer_after: float
+    def __init__(self, answer_after: float, deadline: float) -> None:
+        self.training, self.releasing = ThreadPoolExecutor(1), ThreadPoolExecutor(_LEDGER_THREADS)
+        self.answer_after, self._deadline = answer_after, deadline
+        self._running: tuple[str, float] | None = None
+        """Whose training runs now, and since when."""
+        self._next_complaint = 0.0
+
+    def train(self, name: str, job: Job) -> Frames:
+        self._running = name, time.monotonic()
+        try:
+            return job.run()
+        finally:
+            self._running, self._next_complaint = None, 0.0
+
+    @property
+    def overdue(self) -> str | None:
+        """The silo whose training has outlasted the deadline, if any."""
+        running = self._running
+        return running[0] if running and time.monotonic() > running[1] + self._deadline else None
+
+    def complain(self) -> None:
+        if (name := self.overdue) and time.monotonic() >= self._next_complaint:
+            self._next_complaint = time.monotonic() + _COMPLAINT_SECONDS
+            log.error(
+                "%s: training has not ended within `training.deadline` (%g s), and may hang. The "
+                "silo misses rounds until it ends. Restart it, or mend the task",
+                name,
+                self._deadline,
+            )
 
 
 class HostedSilo:
@@ -50,29 +89,35 @@ class HostedSilo:
         self._aggregator = Member("aggregator", silo.topology.region_of[silo.name])
         self._address = options.server_address(bundle, self._aggregator)
         self._news = asyncio.Event()
-        self.uplink = Uplink(silo, self._news.set)
+        self.renewal = Renewal(bundle)
+        unfinished = UnfinishedRun(Path(f"{bundle.ledger_path.resolve()}-run"))
+        self.uplink = Uplink(silo, self._news.set, unfinished)
 
     @property
     def epsilon_spent(self) -> float:
         return epsilon_for(math.sqrt(self.silo.ledger.spent), self.bundle.federation.privacy.delta)
 
-    async def take_part(self, workers: _Workers) -> None:
-        credentials, federation = self.bundle.credentials, self.bundle.federation
+    async def take_part(self, workers: _Workers, stop: Stop) -> None:
+        credentials, federation = self.renewal.credentials, self.bundle.federation
         spoke = Narrated(self.uplink, speak_as(self.silo.name))
         log.info("dialling the aggregator at %s", self._address)
         async with stay_attached(self._address, credentials, federation, self._aggregator, spoke):
             while self._stay or not self.uplink.finished:
-                await self._work(workers)
+                if job := None if stop.requested else self.uplink.next_job():
+                    await self._work(job, workers)
+                else:
+                    self._news.clear()
+                    await self._news.wait()
 
-    async def _work(self, workers: _Workers) -> None:
-        job, loop = self.uplink.next_job(), asyncio.get_running_loop()
+    async def _work(self, job: Job, workers: _Workers) -> None:
+        loop = asyncio.get_running_loop()
         in_context = contextvars.copy_context().run  # so that a worker's log lines name this silo
-        if job is None:
-            self._news.clear()
-            await self._news.wait()
-        elif job.slot is Slot.TRAIN and not self.silo.has_trained(job.subject):
-            due = time.monotonic() + workers.answer_after
-            frames = await loop.run_in_executor(workers.training, in_context, job.run)
+        if job.slot is Slot.TRAIN and not self.silo.has_trained(job.subject):
+            due, train = (
+                time.monotonic() + workers.answer_after,
+                partial(workers.train, self.silo.name, job),
+            )
+            frames = await loop.run_in_executor(workers.training, in_context, train)
             if workers.answer_after:
                 await asyncio.sleep(due - time.monotonic())
             job.answer(frames)
@@ -98,14 +143,19 @@ def open_silo(bundle: Bundle, topology: Topology, resources: ExitStack) -> Silo:
     from steelyard.learning.local import Learner
 
     task = tasks.open_task(federation, bundle.folder)
-    learner = Learner(federation, task, tasks.silo_rows(federation, bundle.folder, name), name)
-    return Silo(topology, name, bundle.identity, ledger, learner)
+    with reading_discreetly(bundle, name):
+        rows = tasks.silo_rows(federation, bundle.folder, name)
+    return Silo(topology, name, bundle.identity, ledger, Learner(federation, task, rows, name))
 
 
-async def serve_silos(bundles: Sequence[Bundle], options: Options, answer_after: float) -> None:
+async def serve_silos(
+    bundles: Sequence[Bundle], options: Options, stop: Stop, answer_after: float
+) -> None:
+    keep_values_out_of_logs()
     federation = bundles[0].federation
     if stranger := next((b for b in bundles if b.federation != federation), None):
         raise InputError(f"{stranger.folder}: its federation file differs from the first bundle's.")
+    reserve_descriptors(_DESCRIPTORS * len(bundles), "ledgers and links")
     topology = Topology(federation)
     # Left open until the process ends: a worker thread may still be in a transaction.
     resources = ExitStack()
@@ -113,15 +163,30 @@ async def serve_silos(bundles: Sequence[Bundle], options: Options, answer_after:
     for bundle in bundles:
         introduce(bundle, bundle.member("silo"))
         hosted.append(HostedSilo(bundle, open_silo(bundle, topology, resources), options))
-        await asyncio.sleep(0)  # lets a signal stop a long start
     serve_metrics(options, lambda: _metrics(hosted))
-    workers = _Workers(ThreadPoolExecutor(1), ThreadPoolExecutor(_LEDGER_THREADS), answer_after)
+    workers = _Workers(answer_after, federation.training.deadline)
+
+    def is_linked() -> bool:
+        return not any(member.uplink.outbox.closed for member in hosted)
+
     async with (
-        serving_health(options, lambda: not any(m.uplink.outbox.closed for m in hosted)),
+        serving_health(options, is_linked, lambda: not workers.overdue),
         asyncio.TaskGroup() as group,
     ):
-        for member in hosted:
-            group.create_task(member.take_part(workers))
+        stop.begin_work()
+        running = [group.create_task(member.take_part(workers, stop)) for member in hosted]
+        while not stop.requested and (running := [task for task in running if not task.done()]):
+            workers.complain()
+            for member in hosted:
+                member.renewal.tend()
+            await asyncio.wait(running[-1:], timeout=TICK_SECONDS)
+        if stop.requested:
+            # A seed that has been paid for must still go out, or its pool loses the round.
+            await asyncio.to_thread(workers.releasing.shutdown)
+            await asyncio.sleep(TICK_SECONDS)
+            for task in running:
+                task.cancel()
+            return
     if all(m.silo.refusals[Reason.REASON_BUDGET] and not m.silo.round for m in hosted):
         raise BudgetError(f"{bundles[0].ledger_path}: the budget is spent, so nothing was sent.")
 
@@ -138,7 +203,7 @@ def _metrics(hosted: list[HostedSilo]) -> Iterator[Metric]:
             "noise_sigma": silo.sigma or None,
             "round": silo.round,
             "link_up": not member.uplink.outbox.closed,
-            "certificate_expiry_timestamp_seconds": expiry(member.bundle),
+            "certificate_expiry_timestamp_seconds": member.renewal.expiry.timestamp(),
         }
     for name in next(iter(rows.values())):
         yield gauges(name, ("region", "silo"), {silo: row[name] for silo, row in rows.items()})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from steelyard.wire.incoming import IncomingModel
+from steelyard.wire.orders import RUN_BYTES
 from steelyard.wire.streaming import Outbox, ProtocolError, Slot, chunk_frames, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import (
     Hello,
@@ -17,6 +18,7 @@ from steelyard.wire.v1.round_pb2 import (
     Upload,
 )
 from steelyard_client.silo import RefusedError, Silo
+from steelyard_client.unfinished import UnfinishedRun
 
 Frames = Iterable[bytes]
 
@@ -45,8 +47,13 @@ class Job:
 class Uplink:
     """Keeps only the newest order of each step, so a slow silo skips the rounds it missed."""
 
-    def __init__(self, silo: Silo, wake: Callable[[], None] = lambda: None) -> None:
-        self.silo = silo
+    def __init__(
+        self,
+        silo: Silo,
+        wake: Callable[[], None] = lambda: None,
+        unfinished: UnfinishedRun | None = None,
+    ) -> None:
+        self.silo, self._unfinished = silo, unfinished or UnfinishedRun()
         self.finished = False
         self._wake = wake
         self.outbox = Outbox()
@@ -80,9 +87,11 @@ class Uplink:
             case "upload":
                 self._queue(Slot.UPLOAD, order.upload.context, partial(self._upload, order.upload))
             case "open":
-                self._queue(Slot.OPEN, order.open.context, partial(self._open, order.open.context))
+                context = order.open.context
+                self._queue(Slot.OPEN, context, partial(self._open, context, self._model.train))
             case "finish":
                 self.finished = True
+                self._unfinished.ended(order.finish.run)
                 self._wake()
             case _:
                 raise ProtocolError("it sent an order that is not for a silo")
@@ -108,13 +117,19 @@ class Uplink:
 
     def _train(self, model: IncomingModel) -> Frames:
         self.silo.train(model.train, model.vectors)
-        ready = Ready(digest=model.train.digest, spent=self.silo.ledger.spent)
+        ready = Ready(
+            digest=model.train.digest,
+            spent=self.silo.ledger.spent,
+            unfinished_run=self._unfinished.other_than(model.train.run),
+        )
         return [Report(ready=ready).SerializeToString()]
 
     def _upload(self, order: Upload) -> Frames:
         words = self.silo.upload(order)
         return chunk_frames(Report, order.context, [words], order.offset, self._chunk_bytes)
 
-    def _open(self, context: bytes) -> Frames:
+    def _open(self, context: bytes, train: Train) -> Frames:
         seed = Seed(context=context, seed=self.silo.open(context))
+        rounds = self.silo.topology.federation.rounds
+        self._unfinished.paid_for(train.run[:RUN_BYTES], train.round == rounds)
         return [Report(seed=seed).SerializeToString()]

@@ -38,7 +38,7 @@ class Bench:
     def __init__(self, data: Path, task: dict[str, Any], privacy: dict[str, Any], **training: Any):
         regions = {"a": 60, "b": 20, "c": 8, "d": 4, "e": 4}
         task = {"components": 32, "skew": 0.5} | task
-        privacy = {"epsilon": 1} | privacy
+        privacy, training = {"epsilon": 1} | privacy, {"rounds": 10} | training
         given = federation(regions=regions, privacy=privacy, training=training, task=task)
         self._base: Federation = declare_rows(given, data)
         self._simulator = Simulator(self._base, data)

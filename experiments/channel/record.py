@@ -16,7 +16,6 @@ def hospitals(schedule: str) -> Federation:
     return federation(
         regions={"hospitals": 10},
         privacy={"epsilon": 1, "unit": "record", "schedule": schedule},
-        training={"rounds": 40},
         task={"data": "mnist.npz", "model": "mlp"},
     )
 

@@ -35,7 +35,11 @@ def operator_dashboard() -> str:
     figures = [
         _figure("Round", "Rounds finished.", "max(steelyard_round and steelyard_rounds)"),
         _figure("Epsilon", "Of the silo that has spent most.", f"max({spent})").decimals(3),
-        _share("Accuracy", "On the public test rows; R² in regression.", "max(steelyard_accuracy)"),
+        _figure(
+            "AUROC",
+            "On the public test rows, where a guess gets 0.5. R² in regression.",
+            "max(steelyard_auroc) or max(steelyard_accuracy)",
+        ).decimals(3),
         _share(
             "Noise saved",
             "Share of noise variance that per-region allocation saves over one level for all.",
@@ -62,10 +66,16 @@ def operator_dashboard() -> str:
             {"{{pool}}": f"max by (pool) (steelyard_noise_sigma{_POOLS})"},
         ).min(0),
         _graph(
-            "Accuracy",
-            "On the public test rows; R² in regression.",
-            {"accuracy": "max(steelyard_accuracy)"},
-        ).unit("percentunit"),
+            "Scores",
+            "On the public test rows. Accuracy is R² in regression. Lower is better for log-loss.",
+            {
+                "AUROC": "max(steelyard_auroc)",
+                "AUPRC": "max(steelyard_auprc)",
+                "log-loss": "max(steelyard_log_loss)",
+                "accuracy": "max(steelyard_accuracy)",
+                "majority's share": "max(steelyard_majority_share)",
+            },
+        ),
         _graph(
             "Silos present",
             "Those in the last round's sum, by pool. A pool at 0 sat the round out.",

@@ -12,6 +12,7 @@ from steelyard.bundle import Bundle, slug
 from steelyard.errors import InputError
 from steelyard.federation import Federation
 from steelyard.wire.certificates import CLOUD, Member, aggregators, members, silos_in
+from steelyard.wire.proxies import is_loopback
 
 LINK_PORT, METRICS_PORT, HEALTH_PORT = 7400, 7401, 7402
 USER = 10001
@@ -32,6 +33,7 @@ class Stack:
     """Empty for the demo, which makes its bundles when it starts."""
     registry: str = ""
     answer_after: float = 0
+    afresh: bool = False
 
     @cached_property
     def members(self) -> dict[Member, str]:
@@ -67,6 +69,7 @@ class Stack:
         words = [_COMMANDS[member.role], BUNDLE]
         if member == CLOUD:
             words.append(f"--out={BUNDLE}/{self.run_folder}")
+            words += ["--afresh"] if self.afresh else []
         if member.role != "silo":
             words.append(f"--listen=[::]:{LINK_PORT}")
         elif self.answer_after:
@@ -85,7 +88,7 @@ class Stack:
 
     def _port(self, member: Member, server: Member) -> int:
         address = self.bundles[member].address_of(server)
-        if bundle.is_loopback(address):
+        if is_loopback(address):
             raise InputError(
                 f"{self.bundles[member].folder / bundle.FEDERATION}: network: {server} is at "
                 f"{address}, which in a container is the container itself. Give the address by "

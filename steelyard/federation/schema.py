@@ -155,7 +155,7 @@ class Federation(Section):
         """A hash of the file's meaning: comments, spacing and order do not change it."""
         return self._fingerprint_under(self.weights, self.rounds)
 
-    @property
+    @cached_property
     def first_format_fingerprint(self) -> bytes:
         """The one in checkpoints of format 1, whose defaults were the same under every unit."""
         return self._fingerprint_under(self.privacy.weights or "equal", self.training.rounds or 10)

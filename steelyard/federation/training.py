@@ -28,7 +28,8 @@ class Training(Section):
     fill: bool = True
     """Scale a short update up to the radius. Only under `schedule: constant` with `unit: silo`."""
     quorum: float = Field(0.5, gt=0, le=1)
-    """The share of a pool that must be ready at the deadline."""
+    """The share of a pool that must be ready at the deadline. A round also waits for this share,
+    up to half, of the federation's weight."""
     deadline: float = Field(600, gt=0, le=30 * 86_400)
     """Seconds that each step of a round may take."""
     grace: float = Field(10, gt=0, le=86_400)

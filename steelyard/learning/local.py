@@ -53,7 +53,14 @@ class Learner:
         if isinstance(self._trainer, RecordLearner):
             self._buffers.restore()
             write_parameters(self._module, model)
-            return Payload(self._trainer.payload(self._rows, self._declared, terms))
+            payload = Payload(self._trainer.payload(self._rows, self._declared, terms))
+            if self._trainer.bad_rows:
+                log.error(
+                    "%s: rows that fail, or whose gradient is not finite, count as zero",
+                    self._name,
+                    exc_info=self._trainer.error,
+                )
+            return payload
         try:
             update = self._trainer.update(model, self._rows, np.random.default_rng())
         except (Exception, SystemExit):
@@ -73,6 +80,6 @@ def declared_rows(federation: Federation, silo_name: str, rows: Rows) -> int:
     if declared is None or rows.count > declared:
         raise InputError(
             f"regions: under `unit: record`, `{silo_name}` must declare at least the "
-            f"{rows.count:,} rows that it holds. Set its `rows`."
+            "rows that it holds. Set its `rows`."
         )
     return declared

@@ -134,7 +134,9 @@ class ChannelSchedule:
         return {"channel": numbers, **references}
 
     def restore(self, state: Mapping[str, Floats]) -> None:
-        self._wanted_radius, spread, doubt = state["channel"].tolist()
+        radius, spread, doubt = state["channel"].tolist()
+        if self.clipping.centred:
+            self._wanted_radius = radius
         self._belief = SpreadBelief(spread, doubt)
         keys = state.keys() & self._reference_key.values()
         self._references = {key: state[key].astype(np.float32, copy=False) for key in keys}

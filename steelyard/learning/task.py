@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from steelyard.arrays import Float64
 from steelyard.learning.defaults import Widths
+from steelyard.learning.scores import Scores, class_scores
 from steelyard.learning.tasks.records import EMPTY_SEAT
 
 
@@ -32,27 +34,6 @@ class Rows:
         return int(self.present.sum())
 
 
-def accuracy(outputs: Tensor, targets: Tensor) -> float | None:
-    """From one logit a class along the second axis, or a single logit for two classes."""
-    if outputs.numel() == targets.numel():
-        chosen = outputs.reshape(targets.shape) > 0
-    elif outputs.shape[:1] + outputs.shape[2:] == targets.shape:
-        chosen = outputs.argmax(1)
-    else:
-        return None
-    return (chosen == targets).double().mean().item()
-
-
-def r_squared(outputs: Tensor, targets: Tensor) -> float | None:
-    """1 for a perfect fit, 0 for one that is no better than the mean, and below 0 for worse."""
-    if outputs.numel() != targets.numel():
-        return None
-    truth = targets.double()
-    error = (outputs.double().reshape(truth.shape) - truth).square().sum()
-    score = 1 - error / (truth - truth.mean(0)).square().sum()
-    return score.item() if score.isfinite() else None
-
-
 def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs.reshape(targets.shape) - targets).square().mean() / 2
 
@@ -65,7 +46,7 @@ class Task:
     """The mean loss of a batch, from the module's outputs and the targets."""
     train: Callable[[nn.Module, Rows], None] | None = None
     """Trains the module in place for one round. The default is SGD on `loss`."""
-    score: Callable[[Tensor, Tensor], float | None] = accuracy
+    score: Callable[[Float64, Float64], Scores | None] = class_scores
     """How good the outputs are on the public test rows."""
     meaning: bytes = b""
     """A hash of what the module's inputs and outputs stand for, on which members must agree."""

@@ -28,7 +28,7 @@ class PoolPlan:
     name: str
     silos: int
     effective_size: float
-    """The squared weights' sum over the largest: `silos`, when all weigh the same."""
+    """The squared sensitivities' sum over the largest: `silos`, when all are the same."""
     sigma: float
     """The noise on the own update of a silo of the pool's mean weight."""
     epsilon: float

@@ -15,7 +15,7 @@ from steelyard.privacy.pacing import even_allowances
 class PoolNoise:
     silos: int
     effective_size: float
-    """How many silos of its heaviest member's weight would hide that member as well."""
+    """How many silos like its most exposed member would hide that member as well."""
     sigma: float
     """The noise on the own update of a silo of the pool's mean weight."""
     variance: float
@@ -46,7 +46,7 @@ def mean_variance(pools: list[PoolNoise]) -> float:
 
 
 def _pool_noise(topology: Topology, pool: Pool, rounds: int, room: float) -> PoolNoise:
-    silos, squares = len(pool.silos), pool.weights**2
+    silos, squares = len(pool.silos), pool.sensitivities**2
     noise = allocate(topology, pool, pool.everyone, even_allowances(pool, np.zeros(silos), rounds))
     share = share_sigma(noise, silos, topology.colluders) / room
     return PoolNoise(

@@ -90,7 +90,7 @@ class Ledger:
         """Take the ledger for this process alone. This never creates one."""
         with ExitStack() as resources:
             _require(path)
-            resources.enter_context(locked(_lock_file(path)))
+            resources.enter_context(locked(_lock_file(path), path))
             connection = resources.enter_context(closing(_connect(path)))
             ledger = cls(connection, path)
             with ledger._transaction():

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from steelyard.arrays import Float64, Indices
+from steelyard.arrays import Float64
 from steelyard.federation.topology import Pool
 from steelyard.privacy.accounting import PLANNING_MARGIN
-
-_EXHAUSTED = 1e-4
-_LAGGING = 0.64
 
 
 def remaining(pool: Pool, spent: Float64) -> Float64:
@@ -20,12 +17,7 @@ def even_allowances(pool: Pool, spent: Float64, rounds_left: int) -> Float64:
     return np.sqrt(remaining(pool, spent) / rounds_left)
 
 
-def solvent(pool: Pool, ready: Indices, spent: Float64, rounds_left: int, rounds: int) -> Indices:
-    """Those of `ready` that can keep the pool's pace.
-
-    The poorest member sets everyone's noise. So one with far less left than its peers sits out,
-    and comes back when what it has covers the rounds that remain.
-    """
-    pace = (remaining(pool, spent) / rounds_left / (pool.budgets**2 / rounds))[ready]
-    usual = min(1.0, float(np.median(pace))) if len(ready) else 1.0
-    return ready[pace >= max(_EXHAUSTED, _LAGGING * usual)]
+def pace(pool: Pool, spent: Float64, rounds_left: int, rounds: int) -> Float64:
+    """What each silo can spend in a round, in mu^2, over an even share of its whole budget."""
+    paces: Float64 = remaining(pool, spent) / rounds_left / (pool.budgets**2 / rounds)
+    return paces

@@ -1,5 +1,5 @@
 """`report.html`: a run's report as one page that loads nothing and runs no script."""
 
-from steelyard.report_page.page import PAGE, counted, render_page
+from steelyard.report_page.page import PAGE, render_page
 
-__all__ = ["PAGE", "counted", "render_page"]
+__all__ = ["PAGE", "render_page"]

@@ -4,14 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TypeVar
 
 WIDTH, HEIGHT = 440, 220
 LEFT, RIGHT, TOP, BOTTOM = 52, 424, 18, 182
-_MOST_POINTS = 300
 _MOST_DOTS = 40
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,13 +28,6 @@ class Chart:
     limit: float | None
 
 
-def thinned(items: Sequence[T], most: int) -> Sequence[T]:
-    """At even steps, with the first and the last."""
-    if len(items) <= most:
-        return items
-    return [items[round(step * (len(items) - 1) / (most - 1))] for step in range(most)]
-
-
 def line_chart(
     points: Sequence[Point],
     rounds: int,
@@ -46,7 +35,6 @@ def line_chart(
     limit: float | None = None,
 ) -> Chart | None:
     """None where no round has a value. `limit` is a level to mark, on an axis from zero."""
-    points = thinned(points, _MOST_POINTS)
     runs = [
         [(p.round, p.value, 2 * p.error) for p in run if p.value is not None]
         for known, run in groupby(points, lambda point: point.value is not None)

@@ -11,7 +11,9 @@ import jinja2
 
 from steelyard.privacy.accounting import format_epsilon, mu_for
 from steelyard.report_page import charts
-from steelyard.report_page.charts import Point, line_chart, thinned
+from steelyard.report_page.charts import Point, line_chart
+from steelyard.thinning import even_picks
+from steelyard.wording import SCORE_NAMES, counted, describe_participation, format_score
 
 PAGE = "report.html"
 
@@ -36,14 +38,19 @@ class PoolNoise:
 
 def render_page(report: Entry) -> str:
     """Every name in `report` is escaped, and so stays text."""
-    rounds, planned = report["rounds"], report["rounds_planned"]
-    pools = report["pools"][:_MOST_POOLS]
-    score = _percent if report["score_name"] == "accuracy" else "{:.3g}".format
+    planned, pools, result = (
+        report["rounds_planned"],
+        report["pools"][:_MOST_POOLS],
+        report["result"],
+    )
     mu = mu_for(report["epsilon_budget"], report["delta"])
+    drawn = set(even_picks(len(report["rounds"]), _MOST_ROUNDS))
+    rounds = [entry for at, entry in enumerate(report["rounds"]) if at in drawn]
+    lead = next(iter(result["scores"])) if result else None
     scores, epsilons, disagreement, noise = [], [], [], {}
-    for entry in rounds:  # in one pass, as the cloud parses each entry only when it is read
+    for entry in rounds:
         number, stderr = entry["round"], entry["disagreement_stderr"] or 0
-        scores.append(Point(number, entry["accuracy"]))
+        scores.append(Point(number, entry.get("scores", {}).get(lead)))
         epsilons.append(Point(number, entry["epsilon"]))
         disagreement.append(Point(number, entry["disagreement"], stderr))
         for name in (pool["name"] for pool in pools):
@@ -52,17 +59,20 @@ def render_page(report: Entry) -> str:
     return _template().render(
         report=report,
         frame=charts,
-        score=score,
+        lead=lead,
+        score=format_score,
+        score_names=SCORE_NAMES,
+        participation=describe_participation(report),
         silos=sum(pool["silos"] for pool in report["pools"]),
         regions=sum(len(pool["regions"]) for pool in report["pools"]),
         pools=pools,
         noise=[noise[pool["name"]] for pool in pools if pool["name"] in noise],
         # The best test between two equally likely data sets, under mu-Gaussian privacy.
         best_guess=math.ceil(1000 * NormalDist().cdf(mu / 2)) / 10,
-        score_chart=line_chart(scores, planned, score),
+        score_chart=line_chart(scores, planned, "{:.3g}".format),
         epsilon_chart=line_chart(epsilons, planned, limit=report["epsilon_budget"]),
         disagreement_chart=line_chart(disagreement, planned),
-        listed=thinned(rounds, _MOST_ROUNDS),
+        listed=rounds,
     )
 
 
@@ -73,10 +83,6 @@ def _percent(share: float) -> str:
 def _rounded_up(epsilon: float) -> str:
     """A privacy cost is never shown as smaller than it is."""
     return format_epsilon(epsilon, 4).rstrip("0").rstrip(".")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @cache

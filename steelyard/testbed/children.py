@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from threading import Thread
+from threading import Event, Thread
 from typing import IO
 
 from steelyard.errors import SteelyardError
@@ -61,14 +61,14 @@ class Child:
         self.echo.start()
 
 
-def run_children(arguments: list[list[str]], cores: int) -> None:
-    """Run these commands until the first, the cloud, ends.
+def run_children(arguments: list[list[str]], cores: int, stopped: Event | None = None) -> None:
+    """Run these commands until the first, the cloud, ends, or until `stopped` is set.
 
     None outlives this process, however it ends, since each watches a pipe from it. The cloud
     holds the others' pipe too, so they stay until it has taken in what they paid for.
     """
     threads = str(max(1, cores // sum(words[0] == "client" for words in arguments)))
-    environment = {"OMP_NUM_THREADS": threads, **os.environ, "no_grpc_proxy": "127.0.0.1"}
+    environment = {"OMP_NUM_THREADS": threads, **os.environ}
     children: list[Child] = []
     cloud_line, cloud_hold = os.pipe()
     others_line, others_hold = os.pipe()
@@ -76,21 +76,22 @@ def run_children(arguments: list[list[str]], cores: int) -> None:
         children.append(Child(arguments[0], environment, [cloud_line, others_hold]))
         for words in arguments[1:]:
             children.append(Child(words, environment, [others_line]))
-        _supervise(*children)
+        _supervise(stopped or Event(), *children)
     finally:
         for end in cloud_line, cloud_hold, others_line, others_hold:
             os.close(end)
         _stop(children)
 
 
-def _supervise(cloud: Child, *others: Child) -> None:
-    while True:
+def _supervise(stopped: Event, cloud: Child, *others: Child) -> None:
+    while not stopped.is_set():
         for child in cloud, *others:
             child.revive()
         if cloud.process.returncode == 0:
             cloud.echo.join()
             return
         time.sleep(_POLL_SECONDS)
+    raise KeyboardInterrupt
 
 
 def _echo(lines: IO[bytes]) -> None:

@@ -7,24 +7,31 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from steelyard.bundle import MODEL, REPORT
 from steelyard.errors import SteelyardError, StorageError
 from steelyard.federation import Federation
-from steelyard.files import locked, read_file, write_file
+from steelyard.files import FOLDER_LOCK, InUseError, locked, read_file, write_file
 from steelyard.testbed.children import STOP_SECONDS, run_children
-from steelyard.testbed.provisioning import SOURCE, Layout, free_ports, provision
+from steelyard.testbed.provisioning import Layout, free_ports, provision
 from steelyard.wire.certificates import CLOUD, aggregators, members
 
 TARGETS = "metrics-targets.json"
 _SILOS_PER_EXTRA_HOST = 8  # below this, loading torch again costs more than it saves
 _MAX_HOSTS = 8
+_LOCK = ".up.lock"
 _POLL_SECONDS = 0.1
 
 
 def run_testbed(
-    federation: Federation, folder: Path, out: Path, metrics_port: int | None = None
+    federation: Federation,
+    folder: Path,
+    out: Path,
+    metrics_port: int | None = None,
+    afresh: bool = False,
+    stopped: Event | None = None,
 ) -> dict[str, Any]:
     """Provision `out` or resume what it holds, train to the end, and return the report."""
     layout = provision(federation, folder, out.absolute())
@@ -32,7 +39,9 @@ def run_testbed(
         if has_finished(out):
             print(f"The run in {out} has finished already, so nothing is spent.")
             return read_report(out)
-        run_children(commands(layout, federation, metrics_port), _cores())
+        cloud, *others = commands(layout, federation, metrics_port)
+        cloud += ["--afresh"] if afresh else []
+        run_children([cloud, *others], _cores(), stopped)
     if not has_finished(out):
         raise SteelyardError("the cloud was stopped. Finished rounds are kept for the next `up`.")
     return read_report(out)
@@ -45,9 +54,11 @@ def read_report(out: Path) -> dict[str, Any]:
 
 def has_finished(out: Path) -> bool:
     try:
-        return (out / MODEL).exists() and read_report(out)["status"] == "finished"
+        report = read_report(out)
     except (StorageError, ValueError):
-        return False  # the cloud writes both files again from its checkpoint
+        return False
+    # The cloud writes a file that is missing, or lacks something, again from its checkpoint.
+    return (out / MODEL).exists() and report["status"] == "finished" and "result" in report
 
 
 def commands(layout: Layout, federation: Federation, metrics_port: int | None) -> list[list[str]]:
@@ -78,8 +89,8 @@ def _alone_in(layout: Layout) -> Iterator[None]:
     """Refuse a second launcher, but wait for the children of one that was killed."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(layout.root / SOURCE))
-        except StorageError as error:
+            stack.enter_context(locked(layout.root / _LOCK, layout.root))
+        except InUseError as error:
             raise StorageError(
                 f"{layout.root}: another `steelyard up` is running here. Stop it first."
             ) from error
@@ -91,9 +102,9 @@ def _alone_in(layout: Layout) -> Iterator[None]:
 
 def _is_in_use(folder: Path) -> bool:
     try:
-        with locked(folder):
+        with locked(folder / FOLDER_LOCK, folder):
             return False
-    except StorageError:
+    except InUseError:
         return True
 
 

@@ -14,6 +14,7 @@ from steelyard.files import PRIVATE, make_folder, read_file, write_file
 from steelyard.learning import tasks
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import create_ledger
+from steelyard.testbed.rehearsal import rehearsing
 from steelyard.wire.certificates import CLOUD, members
 
 SOURCE = "provisioned.yaml"
@@ -83,11 +84,14 @@ def provision(source: Federation, folder: Path, out: Path) -> Layout:
     Topology(tasks.declare_rows(source, folder))  # a wrong file or data set leaves nothing behind
     for member in everyone:
         make_folder(layout.folder(member))
-    federation = tasks.stage(source, folder, layout.folder(CLOUD), silo_folders)
-    keys = {name: enrol_silo(path).public for name, path in silo_folders.items()}
-    federation = _with_addresses(federation.with_silos(key=keys))
-
-    topology, text = Topology(federation), render_federation(federation).encode()
+    federation, to_try = tasks.stage(source, folder, layout.folder(CLOUD), silo_folders)
+    with rehearsing(
+        federation, layout.folder(CLOUD), {name: silo_folders[name] for name in to_try}
+    ):
+        keys = {name: enrol_silo(path).public for name, path in silo_folders.items()}
+        federation = _with_addresses(federation.with_silos(key=keys))
+        topology, text = Topology(federation), render_federation(federation).encode()
+        consents = {name: Consent.asked_by(topology, name) for name in silo_folders}
     authority = found_authority(out / "authority")
     for member in everyone:
         path = layout.folder(member)
@@ -95,7 +99,7 @@ def provision(source: Federation, folder: Path, out: Path) -> Layout:
             enrol_server(path, member)
         certify(authority, member, Request.load(path / bundle.REQUEST).key, text, path)
         if member.role == "silo" and not (path / bundle.LEDGER).exists():
-            create_ledger(path / bundle.LEDGER, Consent.asked_by(topology, member.name))
+            create_ledger(path / bundle.LEDGER, consents[member.name])
     write_file(out / HASHES, json.dumps(hashes, indent=1).encode(), PRIVATE)
     write_file(out / SOURCE, render_federation(source).encode())
     return layout

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from steelyard.errors import NetworkError
 from steelyard.federation import Federation
 from steelyard.wire.certificates import Credentials, Member
+from steelyard.wire.proxies import is_loopback, proxy_hint
 from steelyard.wire.servers import running
 from steelyard.wire.streaming import CHUNK_BYTES, Outbox, ProtocolError, window_bytes
 from steelyard.wire.v1.round_pb2 import DESCRIPTOR, Hello, Order, Report
@@ -71,7 +72,7 @@ def link_options(federation: Federation) -> list[tuple[str, Any]]:
 @asynccontextmanager
 async def listening(
     address: str,
-    credentials: Credentials,
+    credentials: Callable[[], Credentials],
     federation: Federation,
     peers: Iterable[Member],
     hub: Hub,
@@ -109,17 +110,30 @@ async def listening(
         ("grpc.server_handshake_timeout_ms", 1000 * HELLO_SECONDS),
     ]
     server = grpc.aio.server(handlers=[handler], options=options)
-    tls = grpc.ssl_server_credentials(
-        [(credentials.key, credentials.certificate)], credentials.authority, True
-    )
     try:
-        server.add_secure_port(address, tls)
+        server.add_secure_port(address, _server_tls(credentials))
     except RuntimeError as error:
         raise NetworkError(
             f"cannot listen on {address}. Free the port, or choose another with --listen."
         ) from error
     async with running(server):
         yield
+
+
+def _server_tls(credentials: Callable[[], Credentials]) -> grpc.ServerCredentials:
+    """gRPC asks before each handshake whether the certificate has changed."""
+    in_use = credentials()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        pairs = [(in_use.key, in_use.certificate)]
+        return grpc.ssl_server_certificate_configuration(pairs, in_use.authority)
+
+    def renewed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal in_use
+        before, in_use = in_use, credentials()
+        return None if in_use is before else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), renewed, True)  # type: ignore[arg-type]
 
 
 def open_channel(
@@ -130,10 +144,8 @@ def open_channel(
         ("grpc.default_authority", server.certificate_name),  # the name that TLS verifies
         ("grpc.use_local_subchannel_pool", 1),  # silos in one process share no connection
         ("grpc.http2.lookahead_bytes", _DIALLER_WINDOW_BYTES),
+        ("grpc.enable_http_proxy", int(not is_loopback(address))),  # a proxy has its own loopback
         ("grpc.enable_retries", 0),  # which would keep a copy of what was sent
-        ("grpc.initial_reconnect_backoff_ms", int(1000 * _FIRST_RETRY_SECONDS)),
-        ("grpc.max_reconnect_backoff_ms", int(1000 * _LAST_RETRY_SECONDS)),
-        ("grpc.dns_min_time_between_resolutions_ms", 1000),  # a restarted pod has a new address
     ]
     tls = grpc.ssl_channel_credentials(
         credentials.authority, credentials.key, credentials.certificate
@@ -143,32 +155,40 @@ def open_channel(
 
 @asynccontextmanager
 async def stay_attached(
-    address: str, credentials: Credentials, federation: Federation, server: Member, spoke: Spoke
+    address: str,
+    credentials: Callable[[], Credentials],
+    federation: Federation,
+    server: Member,
+    spoke: Spoke,
 ) -> AsyncIterator[None]:
     """Keep `spoke` linked to the server, redialling for as long as the block lasts."""
-    async with (
-        open_channel(address, credentials, federation, server) as channel,
-        asyncio.TaskGroup() as tasks,
-    ):
-        dialling = tasks.create_task(_redial(channel, f"the {server.role} at {address}", spoke))
-        yield
-        dialling.cancel()
+    ended = False
 
+    async def redial() -> None:
+        jitter = random.SystemRandom()  # a task may have seeded the shared generator
+        delay, next_complaint = _FIRST_RETRY_SECONDS, time.monotonic() + _COMPLAINT_SECONDS
+        while not ended:
+            started = time.monotonic()
+            # A new channel looks the address up again, and takes the certificate of the moment.
+            async with open_channel(address, credentials(), federation, server) as channel:
+                cause, refused = await _dial_once(channel, spoke)
+            now = time.monotonic()
+            if now - started > _COMPLAINT_SECONDS / 2:
+                delay, next_complaint = _FIRST_RETRY_SECONDS, now
+            if now >= next_complaint or (refused and delay < _LAST_RETRY_SECONDS):
+                cause += "" if refused else proxy_hint(address)
+                log.warning("no link to the %s at %s: %s", server.role, address, cause)
+                next_complaint = now + _COMPLAINT_SECONDS
+            delay = _LAST_RETRY_SECONDS if refused else min(1.5 * delay, _LAST_RETRY_SECONDS)
+            await asyncio.sleep(jitter.uniform(delay / 2, delay))
 
-async def _redial(channel: grpc.aio.Channel, server: str, spoke: Spoke) -> NoReturn:
-    jitter = random.SystemRandom()  # a task may have seeded the shared generator
-    delay, next_complaint = _FIRST_RETRY_SECONDS, time.monotonic() + _COMPLAINT_SECONDS
-    while True:
-        started = time.monotonic()
-        cause, refused = await _dial_once(channel, spoke)
-        now = time.monotonic()
-        if now - started > _COMPLAINT_SECONDS / 2:
-            delay, next_complaint = _FIRST_RETRY_SECONDS, now
-        if now >= next_complaint or (refused and delay < _LAST_RETRY_SECONDS):
-            log.warning("no link to %s: %s", server, cause)
-            next_complaint = now + _COMPLAINT_SECONDS
-        delay = _LAST_RETRY_SECONDS if refused else min(1.5 * delay, _LAST_RETRY_SECONDS)
-        await asyncio.sleep(jitter.uniform(delay / 2, delay))
+    async with asyncio.TaskGroup() as tasks:
+        dialling = tasks.create_task(redial())
+        try:
+            yield
+        finally:
+            ended = True
+            dialling.cancel()
 
 
 async def _dial_once(channel: grpc.aio.Channel, spoke: Spoke) -> tuple[str, bool]:
@@ -194,7 +214,8 @@ async def _serve_link(
 ) -> None:
     await call.send_initial_metadata((("fingerprint", federation.fingerprint.hex()),))
     try:
-        first: Any = await asyncio.wait_for(call.read(), HELLO_SECONDS)
+        async with asyncio.timeout(HELLO_SECONDS):
+            first: Any = await call.read()
     except TimeoutError:
         raise ProtocolError("it sent no Hello") from None
     if first is grpc.aio.EOF:

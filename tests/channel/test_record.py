@@ -186,13 +186,13 @@ def test_a_reference_chosen_to_cancel_the_gradients_gains_nothing():
 
 
 @pytest.mark.parametrize("name", ["mlp", "branching"])
-def test_bad_rows_count_as_zero_and_are_logged(name, caplog):
+def test_bad_rows_count_as_zero_and_are_counted(name):
     module, rows = built(name), rows_of()
     learner = learner_of(module)
     good = learner.payload(Rows(rows.inputs[3:], rows.targets[3:]), ROWS, Terms(1))
     rows.inputs[0], rows.targets[1:3] = math.nan, 7
     np.testing.assert_allclose(learner.payload(rows, ROWS, Terms(1)), good, atol=1e-7)
-    assert "3 of 12 rows count as zero" in caplog.text
+    assert learner.bad_rows == 3
 
 
 def test_a_batch_that_raises_with_no_row_to_blame_loses_no_row():

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from steelyard.federation.topology import Topology
 from steelyard.masking.encoding import MAX_STEPS, MIN_STEPS, Encoding
 from steelyard.privacy.allocation import allocate, charges, closed_form_saving, share_sigma
-from steelyard.privacy.pacing import even_allowances, solvent
+from steelyard.privacy.pacing import even_allowances
 from steelyard.privacy.payload import Payload
+from steelyard.privacy.quorum import line_up
 from tests.harness import federation_of
 
 SILO = st.fixed_dictionaries(
@@ -54,7 +55,8 @@ def test_every_silo_stays_within_its_allowance_whoever_drops_out(federation, see
         rows = [federation.silos[n].rows if privacy.unit == "record" else 1 for n in pool.silos]
         spent = np.zeros(len(pool.silos))
         for left in range(rounds, 0, -1):
-            roster = solvent(pool, pool.everyone[rng.random(len(spent)) < 0.8], spent, left, rounds)
+            ready = pool.everyone[rng.random(len(spent)) < 0.8]
+            roster = line_up(federation, pool, ready, spent, left).roster
             if not len(roster):
                 continue
             allowances = even_allowances(pool, spent, left)[roster]
@@ -93,11 +95,11 @@ def test_without_colluders_the_saving_achieved_is_the_closed_form(sizes, saving)
 
 
 def test_a_nearly_spent_silo_sits_out_until_it_can_keep_pace():
-    (pool,) = Topology(federation_of({"r": 4})).pools
+    (pool,) = Topology(federation := federation_of({"r": 4})).pools
     spent = np.array([0.8, 0, 0, 0]) * pool.budgets**2
-    assert solvent(pool, pool.everyone, spent, 10, 10).tolist() == [1, 2, 3]
+    assert line_up(federation, pool, pool.everyone, spent, 10).roster.tolist() == [1, 2, 3]
     spent[1:] = 0.8 * pool.budgets[1:] ** 2
-    assert solvent(pool, pool.everyone, spent, 2, 10).tolist() == [0, 1, 2, 3]
+    assert line_up(federation, pool, pool.everyone, spent, 2).roster.tolist() == [0, 1, 2, 3]
 
 
 @settings(max_examples=500)

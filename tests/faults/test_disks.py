@@ -16,7 +16,7 @@ from steelyard.errors import InputError, StorageError
 from steelyard.federation.topology import Topology
 from steelyard.privacy.consent import Consent
 from steelyard.privacy.ledger import FORMAT, Ledger, create_ledger, read_statement
-from steelyard_services.cloud.checkpoint import CHECKPOINT, JOURNAL, Store
+from steelyard_services.cloud.checkpoint import CHECKPOINT, HISTORY, JOURNAL, Store
 from tests.faults.rig.memory import Federated
 from tests.faults.rig.service import Trap, fill_disk
 from tests.harness import federation_of, with_keys
@@ -189,12 +189,12 @@ def contents(store):
     journal, checkpoint = store.load()
     arrays = {key: array.tobytes() for key, array in (checkpoint.state | journal.spent).items()}
     shapes = [(array.dtype, array.shape) for _, array in sorted(checkpoint.state.items())]
-    return journal.run, journal.round, journal.opening, checkpoint.rounds, arrays, shapes
+    return journal.run, journal.round, journal.opening, list(checkpoint.history), arrays, shapes
 
 
-@pytest.mark.parametrize("name", [CHECKPOINT, JOURNAL])
+@pytest.mark.parametrize("name", [CHECKPOINT, JOURNAL, HISTORY])
 def test_a_damaged_checkpoint_is_refused_or_reads_the_same(half_run, tmp_path, name):
-    store, path = Store(tmp_path, half_run.federation.fingerprint), tmp_path / name
+    store, path = Store(tmp_path, half_run.topology), tmp_path / name
     whole = contents(store)
     for content in damages(path.read_bytes(), 600):
         path.write_bytes(content)
@@ -205,7 +205,7 @@ def test_a_damaged_checkpoint_is_refused_or_reads_the_same(half_run, tmp_path, n
             assert "damaged" in str(error) or "newer" in str(error)
 
 
-@pytest.mark.parametrize("name", [CHECKPOINT, JOURNAL])
+@pytest.mark.parametrize("name", [CHECKPOINT, JOURNAL, HISTORY])
 def test_a_missing_checkpoint_never_starts_a_new_run(half_run, tmp_path, name):
     (tmp_path / name).unlink()
     with pytest.raises(StorageError, match=f"{name}: this is missing"):
@@ -214,7 +214,7 @@ def test_a_missing_checkpoint_never_starts_a_new_run(half_run, tmp_path, name):
 
 def test_a_checkpoint_of_a_newer_release_or_another_federation_is_refused(half_run, tmp_path):
     with pytest.raises(InputError, match="another federation file"):
-        Store(tmp_path, b"another").load()
-    safetensors.numpy.save_file({}, tmp_path / JOURNAL, {"format": "2"})
+        Store(tmp_path, Topology(half_run.federation.changed(name="another"))).load()
+    safetensors.numpy.save_file({}, tmp_path / JOURNAL, {"format": "3"})
     with pytest.raises(StorageError, match="newer Steelyard"):
         half_run.start_cloud(tmp_path)

@@ -16,7 +16,6 @@ from steelyard.privacy import ledger
 from steelyard.privacy.consent import Consent
 from steelyard_services.cloud import checkpoint
 from steelyard_services.cloud.machine import Cloud
-from steelyard_services.cloud.report import build_report
 from tests.faults.formats.freeze import EXPECTED, UNOPENED
 from tests.harness import LAYOUT
 
@@ -44,12 +43,27 @@ def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(t
 def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
     folder, topology, expected = thawed(f"checkpoint-{version}-{schedule}", tmp_path)
     steering, now = Steering(topology, np.zeros(len(expected["model"]), np.float32)), 0
-    store = checkpoint.Store(folder, topology.federation.fingerprint)
+    store = checkpoint.Store(folder, topology)
     cloud = Cloud(steering, LAYOUT, lambda model: None, store, lambda: now)
     assert steering.server.model.tolist() == expected["model"]
     assert cloud.directory.spent[topology.pool_of("a-1")][0] == pytest.approx(expected["spent"])
     for now in 0, 10**6:  # noqa: B007
         cloud.tick()
-    run, rounds = cloud.journal.run, cloud.steering.schedule.rounds
-    report = build_report(cloud.directory, cloud.history, run, rounds, "done")
-    assert [entry["silos"] for entry in report["rounds"]] == [3, 3, 2]
+    assert [entry["silos"] for entry in cloud.history] == [3, 3, 2]
+    assert cloud.participation.summary(3)["missed"] == {"b-1": 1}
+
+
+@pytest.mark.parametrize(
+    ("state", "done", "planned"), [("unfinished", 4, 40), ("finished", 10, 10)]
+)
+def test_a_run_that_was_made_under_other_defaults_opens_whole(tmp_path, state, done, planned):
+    """Format 1 had equal weights and 10 rounds under `unit: record` too."""
+    folder, topology, expected = thawed(f"checkpoint-1-record-{state}", tmp_path)
+    for _ in "migrated", "opened again":
+        steering = Steering(topology, np.zeros(50, np.float32))
+        cloud = Cloud(steering, LAYOUT, lambda _: None, checkpoint.Store(folder, topology), float)
+        assert steering.server.model.tolist() == expected["model"]
+        assert [entry["round"] for entry in cloud.history] == list(range(1, done + 1))
+        assert cloud.directory.spent[topology.pools[0]][1] == pytest.approx(expected["spent"])
+        assert cloud.participation.summary(done)["in_every_round"] == 2
+        assert (steering.schedule.rounds, cloud.finished) == (planned, done == planned)

@@ -136,7 +136,7 @@ def distort(data, message):
 @given(data=st.data())
 def test_distorted_messages_crash_nobody_and_leave_other_pools_alone(name, direction, data):
     with tempfile.TemporaryDirectory() as folder:
-        run = Federated(Path(folder), {"a": 2, "b": 1}, rounds=2, deadline=8, grace=2)
+        run = Federated(Path(folder), {"a": 2, "b": 2}, rounds=2, deadline=8, grace=2)
         links = run.silo_links if name in run.silo_links else run.region_links
         link, kind = links[name], Report if direction == "up" else Order
         outbox, sent = getattr(link, direction), itertools.count()
@@ -156,5 +156,5 @@ def test_distorted_messages_crash_nobody_and_leave_other_pools_alone(name, direc
             link.cut()
             links[name] = Link(name, link.hub, link.spoke)
             run.finish()
-    assert [entry["pools"]["b"]["silos"] for entry in run.entries] == [1, 1]
+        assert [entry["pools"]["b"]["silos"] for entry in run.entries] == [2, 2]
     assert all(ledger.spent <= ledger.budget**2 for ledger in run.ledgers.values())

@@ -65,7 +65,7 @@ def test_what_cannot_work_is_refused_by_name(layer, message):
 
 
 def test_more_rows_than_declared_are_refused():
-    with pytest.raises(InputError, match="`s` must declare at least the 41 rows"):
+    with pytest.raises(InputError, match="`s` must declare at least the rows"):
         learner_of(MODELS["linear"], blobs(41), "record")
 
 

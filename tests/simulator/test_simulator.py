@@ -35,8 +35,9 @@ def chatty(module, rows):
 def broken(module, rows):
     raise KeyError("age")
 
-def flaky(module, rows):
-    if rows.targets[0] == 0:
+def flaky(module, rows, calls=[]):
+    calls.append(module.bias.data.add_(1))
+    if len(calls) % 3 == 0:
         broken(module, rows)
 """
 
@@ -154,8 +155,8 @@ def test_dropouts_thin_the_rosters_and_never_overspend(federation, file, unit, s
         run.step()
         assert all(2 * len(r.roster) >= len(r.pool.silos) for r in run.releases)
         sizes += [len(r.roster) for r in run.releases if r.pool.name == "large"]
-    assert 13 < np.mean(sizes) < 17
-    assert len(sizes) < 30
+        assert sum(r.weight for r in run.releases) >= len(changed.silos) / 2
+    assert 14 < np.mean(sizes) < 19
     assert 1 < run.epsilon <= 2
 
 
@@ -173,10 +174,10 @@ def test_training_that_always_fails_is_an_error_and_otherwise_a_warning(federati
         task = {"model": "task.py:build", "train": f"task.py:{train}"}
         return simulate(federation.changed(task=task), file.parent, 1)
 
-    with pytest.raises(InputError, match=r"every silo.*age"):
+    with pytest.raises(InputError, match=r"training failed.*age"):
         run("broken")
     assert run("flaky").accuracy is not None
-    assert "each a zero update" in caplog.text
+    assert "counted as zero" in caplog.text
 
 
 def test_command_prints_one_json_object_whatever_the_task_prints(file, capsys):

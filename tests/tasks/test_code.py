@@ -145,7 +145,7 @@ def step(module, rows):
     result = steelyard.run(parsed, tmp_path / "run", folder=tmp_path)
     assert "training failed" not in capfd.readouterr().err
     assert [entry["silos"] for entry in result.report["rounds"]] == [3, 3]
-    assert (tmp_path / "steps").read_text() == "." * 2 * (12 + 1)
+    assert (tmp_path / "steps").read_text() == "." * 3 * (12 + 1)  # the trial, and 2 rounds
 
     arrays = np.load(tmp_path / "blobs.npz")
     np.savez(tmp_path / "new.npz", x=arrays["test_x"])

@@ -131,7 +131,9 @@ def test_a_bundle_holds_only_its_own_rows_and_works_anywhere(tmp_path, sites):
     expected = {name: tasks.silo_rows(mixed, source, name) for name in mixed.silos}
     meaning, test = tasks.open_task(mixed, source).meaning, tasks.public_test_rows(mixed, source)
     out = tmp_path / "out"
-    staged = tasks.stage(mixed, source, out / "cloud", {name: out / name for name in mixed.silos})
+    staged, _ = tasks.stage(
+        mixed, source, out / "cloud", {name: out / name for name in mixed.silos}
+    )
     staged, moved = parse_federation(render_federation(staged)), out.rename(tmp_path / "moved")
     shutil.rmtree(source)
 

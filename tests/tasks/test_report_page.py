@@ -17,7 +17,9 @@ REGIONS = {'"><img src=x onerror=alert(1)>': 6, "Zürich</style>": 3}
 def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     write_blobs(folder / "blobs.npz")
-    named = federation(REGIONS, {"unit": "record"}, data="blobs.npz").changed(name=NAME)
+    named = federation(REGIONS, {"unit": "record"}, {"rounds": 10}, data="blobs.npz").changed(
+        name=NAME
+    )
     return steelyard.run(named, folder / "run", folder=folder)
 
 
@@ -48,8 +50,16 @@ def test_the_page_shows_the_run(browser, result):
     assert texts(browser, ".tile dd") == [
         "1 with 1 spent",
         "Each row",
-        f"{round(100 * result.accuracy, 1):g}%",
+        f"{result.scores['auroc']:.3f} guess 0.5",
         "10 of 10",
+    ]
+    assert texts(browser, "#participation") == ["9 silos took part, each in every round."]
+    assert texts(browser, "#scores tbody th") == [
+        "AUROC",
+        "AUPRC",
+        "log-loss",
+        "accuracy",
+        "mean risk",
     ]
     assert "right at most 55.4% of the time" in texts(browser, ".promise")[0]
     assert len(texts(browser, ".silos i")) == 9
@@ -83,7 +93,7 @@ def test_it_fits_a_phone(browser, result):
 
 
 def test_a_run_with_nothing_to_show(browser, result, tmp_path):
-    empty = {"rounds": [], "accuracy": None, "epsilon": 0.0, "status": "stopped"}
+    empty = {"rounds": [], "result": None, "epsilon": 0.0, "status": "stopped"}
     show(browser, tmp_path, result.report | empty)
     assert texts(browser, ".tile dd") == ["1 with 0 spent", "Each row", "not measured", "0 of 10"]
     assert not texts(browser, "svg")
@@ -94,7 +104,7 @@ def test_a_long_run_with_gaps_stays_small(browser, result, tmp_path):
         copy.deepcopy(result.report["rounds"][n % 10]) | {"round": n + 1} for n in range(2000)
     ]
     for entry in rounds[500:900]:
-        entry.update(accuracy=None, disagreement=None, disagreement_stderr=None)
+        entry.update(scores={}, disagreement=None, disagreement_stderr=None)
     show(browser, tmp_path, result.report | {"rounds": rounds, "rounds_planned": 2000})
     assert (tmp_path / "report.html").stat().st_size < 100_000
     line = browser.find_element(By.CSS_SELECTOR, "#accuracy .line")

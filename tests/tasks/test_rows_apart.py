@@ -97,7 +97,7 @@ def test_empty_seats_cost_nothing_and_survive_provisioning(tmp_path, caplog):
     assert (len(spaced), spaced.count) == (63, 60)
     np.testing.assert_allclose(payload(spaced), dense, atol=1e-7)
     assert not caplog.text
-    staged = tasks.stage(site(), tmp_path, tmp_path / "cloud", {"site": tmp_path / "site"})
+    staged, _ = tasks.stage(site(), tmp_path, tmp_path / "cloud", {"site": tmp_path / "site"})
     assert torch.equal(tasks.silo_rows(staged, tmp_path / "site", "site").present, spaced.present)
 
 

@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 from steelyard.bundle import Bundle
+from steelyard.stopping import Stop
 from steelyard_cli import serving
 
 
@@ -13,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    serving.exit_on_sigterm()
+    stop = Stop(args.lifeline)
     from steelyard_services.aggregator.service import serve_aggregator
 
     bundle = Bundle(args.bundle)
-    serving.serve(args, "aggregator", lambda options: serve_aggregator(bundle, options))
+    serving.serve(args, "aggregator", lambda options: serve_aggregator(bundle, options, stop))

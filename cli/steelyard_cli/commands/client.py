@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 from steelyard.bundle import Bundle
+from steelyard.stopping import Stop
 from steelyard_cli import serving
 
 
@@ -19,8 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    serving.exit_on_sigterm()
+    stop = Stop(args.lifeline)
     from steelyard_client.service import serve_silos
 
     bundles = [Bundle(folder) for folder in args.bundles]
-    serving.serve(args, "silo", lambda options: serve_silos(bundles, options, args.answer_after))
+    serving.serve(
+        args, "silo", lambda options: serve_silos(bundles, options, stop, args.answer_after)
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 from steelyard.bundle import Bundle
 from steelyard.process import Options
+from steelyard.stopping import Stop
 from steelyard_cli import serving
 from steelyard_cli.progress import round_line
 
@@ -17,25 +18,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="for checkpoint, report and model (default: bundle)"
     )
+    serving.add_afresh(parser)
     serving.add_listen(parser)
     serving.add_service_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    serving.exit_on_sigterm()
-    serving.serve(args, "cloud", lambda options: _serve(args, options))
+    stop = Stop(args.lifeline)
+    serving.serve(args, "cloud", lambda options: _serve(args, options, stop))
 
 
-def _serve(args: argparse.Namespace, options: Options) -> Coroutine[Any, Any, None]:
+def _serve(args: argparse.Namespace, options: Options, stop: Stop) -> Coroutine[Any, Any, None]:
     bundle = Bundle(args.bundle)
     bundle.member("cloud")  # a wrong bundle is reported without waiting for torch
     from steelyard_services.cloud.service import serve_cloud
 
     def on_round(entry: dict[str, Any], rounds: int) -> None:
-        line = round_line(bundle.federation, entry, rounds)
+        line = round_line(entry, rounds, len(bundle.federation.silos))
         if log.isEnabledFor(logging.INFO):
             log.info("%s", line)
         elif args.log_format == "text":
             print(line, flush=True)  # a quiet cloud still shows progress, as under `up`
 
-    return serve_cloud(bundle, args.out or args.bundle, options, on_round)
+    return serve_cloud(bundle, args.out or args.bundle, options, stop, on_round)

@@ -14,7 +14,7 @@ from steelyard.errors import InputError
 from steelyard.federation import load_federation
 from steelyard.testbed.provisioning import provision
 from steelyard.wire.certificates import members
-from steelyard_cli.serving import add_answer_after
+from steelyard_cli.serving import add_afresh, add_answer_after
 
 _TRAINER_GIB = 0.3
 
@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 "as a testbed",
             )
             add_answer_after(command)
+            add_afresh(command)
         command.add_argument("--out", type=Path, required=True, metavar="DIR")
         command.add_argument("--name", type=label, help="of the project or namespace")
         command.add_argument("--registry", type=registry, default="", help="that holds the images")
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"Wrote docker-compose.yml, k8s/ and monitoring/ in {args.out}.")
         return
     stack = stack_of(_bundle_folders(args.sources, args.out), args.name, args.registry)
-    stack = replace(stack, answer_after=args.answer_after)
+    stack = replace(stack, answer_after=args.answer_after, afresh=args.afresh)
     if args.kind == "compose":
         write_files(args.out, compose.bundle_files(stack, args.out))
         steps = _compose_steps(stack, args.out)

@@ -15,12 +15,16 @@ from rich.progress import track
 from steelyard.errors import InputError
 from steelyard.federation import Federation, load_federation
 from steelyard.privacy.accounting import format_epsilon
+from steelyard.wording import SCORE_NAMES, format_score
 from steelyard_cli.naming import naming
 from steelyard_cli.tables import table
 
 if TYPE_CHECKING:
     from steelyard.learning.contraction import Contraction
     from steelyard.learning.simulator import Simulation
+
+
+_ALONE = "alone"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="ARM",
         help="set these beside the file, or all of them: uniform, per-region, precision, pooled, "
-        "trusted, no-noise",
+        "trusted, no-noise, alone",
     )
     parser.add_argument(
         "--contraction", action="store_true", help="also measure how fast training forgets a round"
@@ -54,22 +58,26 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--dropout: give a chance from 0 to under 1, not {args.dropout:g}.")
     federation = load_federation(args.file)
     # Imported late, so that a mistake in the file is reported before torch has loaded.
-    from steelyard.learning.simulator import ARMS, compare
+    from steelyard.learning.simulator import ARMS, Simulator, compare
 
-    asked = [] if args.compare is None else args.compare or ARMS
-    arms = dict.fromkeys(["file", *asked])
-    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    asked = [] if args.compare is None else args.compare or [*ARMS, _ALONE]
+    arms = dict.fromkeys(["file", *(arm for arm in asked if arm != _ALONE)])
+    seeds, folder = range(args.first_seed, args.first_seed + args.seeds), args.file.parent
     # What a task's own code prints must not end up among the results.
     with naming(args.file), redirect_stdout(sys.stderr):
-        results = compare(federation, args.file.parent, arms, seeds, args.dropout, _progress)
-        found = _contraction(federation, args.file.parent, seeds[0]) if args.contraction else None
+        results = compare(federation, folder, arms, seeds, args.dropout, _progress)
+        alone = Simulator(federation, folder).alone(seeds[0]) if _ALONE in asked else {}
+        found = _contraction(federation, folder, seeds[0]) if args.contraction else None
     if args.json:
-        summary = _as_json(results["file"]) | {"seeds": args.seeds, "dropout": args.dropout}
+        file = results["file"]
+        summary = _as_json(file) | {"seeds": args.seeds, "dropout": args.dropout}
+        summary["results"] = [run.as_result(file.start) for run in file.runs]
         summary["arms"] = {name: _as_json(result) for name, result in results.items()}
+        summary |= {"alone": {name: _as_json(own) for name, own in alone.items()}} if alone else {}
         print(json.dumps(summary | ({"contraction": found.as_json()} if found else {})))
         return
     print(f"{federation.name}: simulated {args.seeds:,} times, spending no real budget\n")
-    print(_describe(federation, results))
+    print(_describe(results, alone))
     if found:
         print(f"\n{_describe_contraction(found)}")
 
@@ -90,6 +98,9 @@ def _contraction(federation: Federation, folder: Path, seed: int) -> "Contractio
 
 def _as_json(result: "Simulation") -> dict[str, Any]:
     return {
+        "scores": result.scores,
+        "guess": result.guess,
+        "warnings": result.warnings,
         "accuracy": result.accuracy,
         "stderr": result.stderr,
         "accuracies": result.accuracies,
@@ -98,20 +109,33 @@ def _as_json(result: "Simulation") -> dict[str, Any]:
     }
 
 
-def _describe(federation: Federation, results: Mapping[str, "Simulation"]) -> str:
+def _describe(results: Mapping[str, "Simulation"], alone: Mapping[str, "Simulation"]) -> str:
     from steelyard.learning.simulator import ARMS
 
-    name = federation.task.score_name if federation.task else "accuracy"
-    style = ".1%" if name == "accuracy" else ".3f"
-    rows = [["arm", name, "standard error", "epsilon", ""]]
-    for arm, result in results.items():
-        figures = ["-" if v is None else f"{v:{style}}" for v in (result.accuracy, result.stderr)]
+    file = results["file"]
+    if not file.runs:
+        return (
+            f"Epsilon {format_epsilon(file.epsilon)}. No score: that needs rows in `task.test`, "
+            "and finite outputs that fit their labels."
+        )
+    names = list(file.guess)
+
+    def cells(values: Mapping[str, float]) -> list[str]:
+        return [format_score(name, values[name]) if values else "-" for name in names]
+
+    def row(arm: str, result: "Simulation", note: str) -> list[str]:
+        lead, *rest = cells(result.scores)
+        if (stderr := result.stderr_of(names[0])) is not None:
+            lead += f" +- {stderr:.3f}"
         epsilon = format_epsilon(result.epsilon) if math.isfinite(result.epsilon) else "-"
-        rows.append([arm, *figures, epsilon, ARMS[arm].note])
-    text = table(rows, "<>>><")
-    if results["file"].accuracy is None:
-        text += "\n\nNo score: that needs rows in `task.test`, and outputs that fit their labels."
-    return text
+        return [arm, lead, *rest, epsilon, note]
+
+    rows = [["arm", *(SCORE_NAMES[name] for name in names), "epsilon", ""]]
+    rows += [row(arm, result, ARMS[arm].note) for arm, result in results.items()]
+    rows += [row(f"{name} alone", own, "its own rows, no privacy") for name, own in alone.items()]
+    guess = "the majority's share" if "accuracy" in names else "the mean"
+    rows.append(["guess", *cells(file.guess), "-", f"one answer for all: {guess}"])
+    return "\n\n".join([table(rows, "<<" + ">" * len(names) + "<"), *file.warnings])
 
 
 def _describe_contraction(found: "Contraction") -> str:

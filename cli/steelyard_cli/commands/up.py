@@ -1,14 +1,16 @@
 import argparse
 import signal
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from steelyard.bundle import MODEL, REPORT
 from steelyard.federation import load_federation
-from steelyard.report_page import PAGE, counted
+from steelyard.report_page import PAGE
 from steelyard.testbed.launcher import run_testbed
-from steelyard_cli.progress import guarantee, score
-from steelyard_cli.serving import port
+from steelyard.wording import counted, describe_participation
+from steelyard_cli.progress import guarantee, learned
+from steelyard_cli.serving import add_afresh, port
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, required=True, metavar="DIR", help="for the run; resumed if it has one"
     )
     add_metrics_port(parser)
+    add_afresh(parser)
 
 
 def add_metrics_port(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +29,20 @@ def add_metrics_port(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    bring_up(args.file, args.out, args.metrics_port)
+    bring_up(args.file, args.out, args.metrics_port, args.afresh)
 
 
-def bring_up(file: Path, out: Path, metrics_port: int | None) -> dict[str, Any]:
+def bring_up(
+    file: Path, out: Path, metrics_port: int | None, afresh: bool = False
+) -> dict[str, Any]:
+    stopped = Event()
+
+    def interrupt(*_: object) -> None:
+        stopped.set()  # an import, or the task's own code, may swallow the exception
+        raise KeyboardInterrupt
+
     for number in signal.SIGTERM, signal.SIGINT:  # a shell's background job inherits it as ignored
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, interrupt)
     federation = load_federation(file)
     silos, regions = (
         counted(len(federation.silos), "silo"),
@@ -39,13 +50,14 @@ def bring_up(file: Path, out: Path, metrics_port: int | None) -> dict[str, Any]:
     )
     print(f"{federation.name}: {silos} in {regions}, over mutual TLS", flush=True)
     try:
-        report = run_testbed(federation, file.parent, out, metrics_port)
+        report = run_testbed(federation, file.parent, out, metrics_port, afresh, stopped)
     except KeyboardInterrupt:
         print(f"\nStopped. Finished rounds are kept: `steelyard up {file} --out {out}` goes on.")
         raise
     print()
-    if report["accuracy"] is not None:
-        print(f"Learned:  {score(federation, report['accuracy'])} on the public test rows")
+    print(f"Joined:   {describe_participation(report)}")
+    if report["result"]:
+        print(f"Learned:  {learned(report['result'])}")
     print(f"Promised: {guarantee(report)}")
     print(f"Saved:    {out / MODEL}, {out / REPORT} and {out / PAGE}")
     return report

@@ -8,7 +8,8 @@ from steelyard.deploy.kubernetes import volumes
 from steelyard.deploy.kubernetes.secrets import publish_testbed
 from steelyard.deploy.stack import default_name
 from steelyard.logs import start_logging
-from steelyard_cli.serving import exit_on_sigterm, seconds
+from steelyard.stopping import Stop
+from steelyard_cli.serving import seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +51,7 @@ def _load(args: argparse.Namespace) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    exit_on_sigterm(143)  # not 0, which would let the member start
+    Stop(exit_code=143)  # not 0, which would let the member start
     volumes.prepare(Path(volumes.KEYS), args.volume)
 
 

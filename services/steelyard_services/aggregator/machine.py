@@ -8,6 +8,7 @@ from steelyard.federation import Federation
 from steelyard.masking.encoding import CHECK_WORDS, word_type
 from steelyard.masking.masks import SEED_BYTES, apply_masks
 from steelyard.wire.incoming import IncomingModel
+from steelyard.wire.orders import RUN_BYTES
 from steelyard.wire.streaming import (
     MAX_PARAMETERS,
     Outbox,
@@ -20,7 +21,6 @@ from steelyard.wire.streaming import (
 from steelyard.wire.v1.round_pb2 import (
     Chunk,
     Collect,
-    Finish,
     Hello,
     Member,
     Open,
@@ -43,6 +43,7 @@ class _Link:
     hello: Hello
     spent: float
     ready: bool = False
+    unfinished_run: bytes = b""
     refusal: Refusal | None = None
     reports: int = 0
     """Since the last Train or Collect."""
@@ -74,13 +75,17 @@ class Aggregator:
         self.links: dict[str, _Link] = {}
         self.uplink = Outbox()
         self.uplink.close()
-        self.finished = False
+        self._finish: Order | None = None
         self.received_bytes = 0
         self._model = IncomingModel(Train(), 0)
         self._collection: _Collection | None = None
         self._changed: set[str] = set()
         self._greeted: set[str] = set()
         self._awaited: set[str] = set()
+
+    @property
+    def finished(self) -> bool:
+        return self._finish is not None
 
     @property
     def round(self) -> int:
@@ -121,7 +126,7 @@ class Aggregator:
             case "open":
                 self._open(order.open)
             case "finish":
-                self.finished = True
+                self._finish = order
                 for link in self.links.values():
                     link.outbox.send(Slot.FINISH, order)
             case _:
@@ -130,7 +135,7 @@ class Aggregator:
     def _begin_round(self, train: Train) -> None:
         if not 0 < train.parameters <= MAX_PARAMETERS:
             raise ProtocolError(f"a model may have 1 to {MAX_PARAMETERS:,} parameters")
-        self.finished = False
+        self._finish = None
         if train == self._model.train:
             return
         self.uplink.drop_from(Slot.TRAIN)
@@ -193,6 +198,7 @@ class Aggregator:
         member = Member(name=name)
         if link := self.links.get(name):
             member.online, member.spent, member.ready = True, link.spent, link.ready
+            member.unfinished_run = link.unfinished_run if link.ready else b""
             if name in self._greeted:
                 member.hello.CopyFrom(link.hello)
             if link.refusal:
@@ -212,8 +218,8 @@ class Aggregator:
         self.links[peer] = _Link(outbox, hello, hello.spent)
         self._changed.add(peer)
         self._greeted.add(peer)
-        if self.finished:
-            outbox.send(Slot.FINISH, Order(finish=Finish()))
+        if self._finish:
+            outbox.send(Slot.FINISH, self._finish)
         elif self._has_model:
             self._send_model(peer)
             self._send_step(peer)
@@ -233,6 +239,7 @@ class Aggregator:
         match report.WhichOneof("kind"):
             case "ready" if report.ready.digest == self._model.train.digest:
                 link.ready, link.spent = True, report.ready.spent
+                link.unfinished_run = report.ready.unfinished_run[:RUN_BYTES]
                 self._answered(peer)
             case "chunk" if collection and report.chunk.subject == collection.context:
                 added = collection.sum.add(peer, report.chunk)

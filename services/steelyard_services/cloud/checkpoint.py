@@ -1,11 +1,13 @@
 """The cloud's state on disk, in files that are each replaced whole.
 
-The checkpoint changes after each round. The journal is small, and changes before each Open.
+The checkpoint changes after each round, and vouches for the history up to that round. The journal
+is small, and changes before each Open.
 """
 
 import base64
 import json
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +18,17 @@ import safetensors.numpy
 
 from steelyard.arrays import Floats
 from steelyard.errors import InputError, StorageError
+from steelyard.federation.topology import Topology
 from steelyard.files import write_file
+from steelyard.privacy.forecast import planned_rounds
 from steelyard.wire.v1.round_pb2 import Upload
+from steelyard_services.cloud.history import History
+from steelyard_services.cloud.participation import state_key
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT = "checkpoint.safetensors"
 JOURNAL = "journal.safetensors"
+HISTORY = "rounds.jsonl"
 
 
 @dataclass
@@ -36,29 +43,31 @@ class Journal:
 @dataclass(frozen=True)
 class Checkpoint:
     state: Mapping[str, Floats]
-    rounds: list[str]
-    """The report's entries, each as JSON."""
+    history: History
+    planned_rounds: int
 
 
 class Store:
-    def __init__(self, folder: Path, fingerprint: bytes) -> None:
-        self.folder, self._fingerprint = folder, fingerprint.hex()
+    def __init__(self, folder: Path, topology: Topology) -> None:
+        self.folder, self._topology = folder, topology
+        self._fingerprint = topology.federation.fingerprint.hex()
+        self.blank_history = History(folder / HISTORY)
 
     def load(self) -> tuple[Journal, Checkpoint | None] | None:
         """None for a new run. There is no checkpoint until a round has finished."""
         has_checkpoint = (self.folder / CHECKPOINT).exists()
         if not has_checkpoint and not (self.folder / JOURNAL).exists():
             return None
-        spent, text = self._read(JOURNAL)
+        spent, text, _ = self._read(JOURNAL)
         fields = json.loads(text)
         opening = {p: Upload.FromString(base64.b64decode(u)) for p, u in fields["opening"].items()}
         run = bytes.fromhex(fields["run"])
         journal = Journal(run, fields["round"], opening, spent)
         if not has_checkpoint and journal.round <= 1:
             return journal, None
-        state, text = self._read(CHECKPOINT)
-        checkpoint = Checkpoint(state, text.split("\n"))
-        if len(checkpoint.rounds) < journal.round - 1:
+        state, text, version = self._read(CHECKPOINT)
+        checkpoint = self._migrated(state, text) if version == 1 else self._checkpoint(state, text)
+        if len(checkpoint.history) < journal.round - 1:
             raise self._unusable(CHECKPOINT, "is older than rounds that were paid for")
         return journal, checkpoint
 
@@ -71,7 +80,7 @@ class Store:
         self._write(JOURNAL, journal.spent, json.dumps(fields | {"opening": opening}))
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self._write(CHECKPOINT, checkpoint.state, "\n".join(checkpoint.rounds))
+        self._write_checkpoint(checkpoint)
         for path in self.folder.glob(_sum_name("*")):
             path.unlink()
 
@@ -83,17 +92,52 @@ class Store:
         name = _sum_name(context.hex())
         return self._read(name)[0]["total"] if (self.folder / name).exists() else None
 
+    def _write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        history, planned = checkpoint.history, checkpoint.planned_rounds
+        fields = {"rounds": len(history), "crc32": history.crc32, "planned_rounds": planned}
+        self._write(CHECKPOINT, checkpoint.state, json.dumps(fields))
+
+    def _checkpoint(self, state: dict[str, Floats], text: str) -> Checkpoint:
+        fields = json.loads(text)
+        try:
+            history = History.read(self.folder / HISTORY, fields["rounds"])
+        except FileNotFoundError as error:
+            raise self._unusable(HISTORY, "is missing") from error
+        except (OSError, ValueError) as error:
+            raise self._unusable(HISTORY, f"is damaged ({error})") from error
+        if (len(history), history.crc32) != (fields["rounds"], fields["crc32"]):
+            raise self._unusable(HISTORY, "is damaged, or older than the checkpoint")
+        return Checkpoint(state, history, fields["planned_rounds"])
+
+    def _migrated(self, state: dict[str, Floats], text: str) -> Checkpoint:
+        """Format 1 held the history itself, and how many of a pool were in a round, but not who."""
+        history, topology = self.blank_history.with_lines(text.split("\n")), self._topology
+        released: Counter[str] = Counter()
+        for entry in history:
+            released.update({name: pool["silos"] for name, pool in entry["pools"].items()})
+        for pool in topology.pools:
+            size = len(pool.silos)
+            state[state_key(pool.name)] = np.full(size, released[pool.name] / size)
+        # Its default was 10 rounds under every unit, and a run that had them all stays finished.
+        finished = len(history) == (topology.federation.training.rounds or 10)
+        checkpoint = Checkpoint(
+            state, history, len(history) if finished else planned_rounds(topology)
+        )
+        self._write_checkpoint(checkpoint)
+        return checkpoint
+
     def _write(self, name: str, arrays: Mapping[str, Floats], text: str) -> None:
         arrays = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
         metadata = {
             "format": str(FORMAT),
             "fingerprint": self._fingerprint,
             "text": text,
-            "crc32": _checksum(arrays, self._fingerprint, text),
+            "crc32": _checksum(arrays, str(FORMAT), self._fingerprint, text),
         }
         write_file(self.folder / name, safetensors.numpy.save(arrays, metadata))
 
-    def _read(self, name: str) -> tuple[dict[str, Floats], str]:
+    def _read(self, name: str) -> tuple[dict[str, Floats], str, int]:
+        """The file's arrays, its text and its format."""
         path = self.folder / name
         try:
             with safetensors.safe_open(path, "numpy") as file:
@@ -103,22 +147,26 @@ class Store:
             raise self._unusable(name, "is missing") from error
         except (OSError, safetensors.SafetensorError) as error:
             raise self._unusable(name, f"is damaged ({error})") from error
-        if metadata.get("format", str(FORMAT)) != str(FORMAT):
+        first_format = self._topology.federation.first_format_fingerprint.hex()
+        fingerprints = {"1": first_format, str(FORMAT): self._fingerprint}
+        if (version := metadata.get("format", str(FORMAT))) not in fingerprints:
             raise StorageError(f"{path}: a newer Steelyard wrote this. Upgrade.")
         text = metadata.get("text", "")
-        if metadata.get("crc32") != _checksum(arrays, metadata.get("fingerprint", ""), text):
+        if metadata.get("crc32") != _checksum(
+            arrays, version, metadata.get("fingerprint", ""), text
+        ):
             raise self._unusable(name, "is damaged (its checksum is wrong)")
-        if metadata.get("fingerprint") != self._fingerprint:
+        if metadata.get("fingerprint") != fingerprints[version]:
             raise InputError(
                 f"{self.folder}: this holds a run of another federation file. Put that file back "
                 "to resume it, or start a new run with another --out."
             )
-        return arrays, text
+        return arrays, text, int(version)
 
     def _unusable(self, name: str, state: str) -> StorageError:
         return StorageError(
             f"{self.folder / name}: this {state}. Restore it, or start a new run with another "
-            "--out on what is left of the silos' budgets."
+            "--out and --afresh, on what is left of the silos' budgets."
         )
 
 
@@ -126,8 +174,9 @@ def _sum_name(context: str) -> str:
     return f"sum-{context}.safetensors"
 
 
-def _checksum(arrays: Mapping[str, Floats], fingerprint: str, text: str) -> str:
-    checksum = zlib.crc32(text.encode(), zlib.crc32(fingerprint.encode()))
+def _checksum(arrays: Mapping[str, Floats], version: str, fingerprint: str, text: str) -> str:
+    head = fingerprint if version == "1" else f"{version} {fingerprint}"
+    checksum = zlib.crc32(text.encode(), zlib.crc32(head.encode()))
     for key in sorted(arrays):
         label = f"{key} {arrays[key].dtype.str} {arrays[key].shape}".encode()
         checksum = zlib.crc32(arrays[key].data, zlib.crc32(label, checksum))

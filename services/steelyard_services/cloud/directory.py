@@ -10,7 +10,7 @@ import numpy as np
 from steelyard.arrays import Float64
 from steelyard.federation.topology import Pool, Topology
 from steelyard.masking.keys import KEY_BYTES, SIGNATURE_BYTES, UntrustedKeyError, verify_key
-from steelyard.wire.orders import REASONS
+from steelyard.wire.orders import REASONS, RUN_BYTES
 from steelyard.wire.streaming import Outbox, ProtocolError
 from steelyard.wire.v1.round_pb2 import Hello, Member, Reason, Status
 
@@ -35,6 +35,8 @@ class Presence:
     ready_for: bytes = b""
     uploaded_for: bytes = b""
     opened_for: bytes = b""
+    unfinished_run: bytes = b""
+    """Another run that it has paid for, and has not seen end."""
     refused: bytes = b""
     reason: int = Reason.REASON_UNSPECIFIED
     failed_opens: int = 0
@@ -59,8 +61,8 @@ class Presence:
 
 
 class Directory:
-    def __init__(self, topology: Topology, now: float, *, rounds_done: int) -> None:
-        self.topology = topology
+    def __init__(self, topology: Topology, now: float, *, rounds_done: int, afresh: bool) -> None:
+        self.topology, self._afresh = topology, afresh
         training = topology.federation.training
         self.patience = min(training.deadline, _PATIENCE * training.grace)
         """How long to wait for a silo that is starting, or whose pool has paid already."""
@@ -120,6 +122,7 @@ class Directory:
             elif silo.online:
                 silo.lost_at = now
             silo.ready_for = digest if member.ready else b""
+            silo.unfinished_run = b"" if self._afresh else member.unfinished_run[:RUN_BYTES]
             silo.uploaded_for = context if member.uploaded else b""
             silo.opened_for = context if member.opened else b""
             self._learn_refusal(silo, member, pool)

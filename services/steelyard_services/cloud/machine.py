@@ -4,21 +4,26 @@ import logging
 import secrets
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from steelyard.arrays import Float32
 from steelyard.errors import InputError
+from steelyard.learning.scores import Scores
 from steelyard.learning.steering import Steering
 from steelyard.masking.context import Attempt
-from steelyard.wire.orders import REASONS, RUN_BYTES, ordered_attempt, upload_order, vector_hash
+from steelyard.privacy.quorum import is_enough
+from steelyard.wire.orders import REASONS, RUN_BYTES, upload_order, vector_hash
 from steelyard.wire.streaming import CHUNK_BYTES, MAX_PARAMETERS, Outbox, ProtocolError, Slot
 from steelyard.wire.v1.round_pb2 import Finish, Hello, Order, Report, Train
 from steelyard_services.cloud.absences import some
 from steelyard_services.cloud.checkpoint import Checkpoint, Journal, Store
 from steelyard_services.cloud.directory import Directory
-from steelyard_services.cloud.pool_round import PoolRound, RoundSetting, Step
-from steelyard_services.cloud.report import History, describe_round
+from steelyard_services.cloud.participation import Participation
+from steelyard_services.cloud.pool_round import TOO_FEW, PoolRound, RoundSetting, Step
+from steelyard_services.cloud.report import describe_round
+from steelyard_services.cloud.roll_call import KEEPING_PACE, UNFINISHED
 
 _FIRST_COMPLAINT_SECONDS = 20
 _COMPLAINT_SECONDS = 60
@@ -36,19 +41,26 @@ class Cloud:
         self,
         steering: Steering,
         layout: bytes,
-        evaluate: Callable[[Float32], float | None],
+        evaluate: Callable[[Float32], Scores | None],
         store: Store,
         clock: Callable[[], float],
+        afresh: bool = False,
     ) -> None:
+        """`afresh` takes silos even from another run that they have not finished."""
         if len(steering.server.model) > MAX_PARAMETERS:
             raise InputError(f"task: a model may train at most {MAX_PARAMETERS:,} parameters.")
         self.steering, self.topology = steering, steering.topology
         self._layout, self._evaluate, self._store, self._clock = layout, evaluate, store, clock
         self.journal, checkpoint = store.load() or (Journal(secrets.token_bytes(RUN_BYTES)), None)
-        self.history = History(checkpoint.rounds if checkpoint else [])
+        self.history = checkpoint.history if checkpoint else store.blank_history
+        self.participation = Participation(self.topology)
         if checkpoint:
+            steering.schedule.rounds = checkpoint.planned_rounds
             steering.restore(checkpoint.state)
-        self.directory = Directory(self.topology, clock(), rounds_done=steering.rounds_done)
+            self.participation.restore(checkpoint.state)
+        self.directory = Directory(
+            self.topology, clock(), rounds_done=steering.rounds_done, afresh=afresh
+        )
         for pool, spent in self.directory.spent.items():
             spent[:] = self.journal.spent.get(pool.name, 0)
         self.journal.spent = {pool.name: spent for pool, spent in self.directory.spent.items()}
@@ -74,7 +86,7 @@ class Cloud:
 
     @property
     def finished(self) -> bool:
-        saved = len(self.history.lines) == self.steering.rounds_done
+        saved = len(self.history) == self.steering.rounds_done
         return (self.steering.finished and saved) or self.out_of_budget
 
     @property
@@ -84,8 +96,11 @@ class Cloud:
 
     def wind_down(self) -> None:
         """Order nothing new, and take in what is being paid for. Tick until `is_settled`."""
-        self.tick()  # just after a start, this finds the attempts that were being opened
-        self._stop_by = self._clock() + _SETTLING_SECONDS
+        now = self._clock()
+        self._stop_by = now + _SETTLING_SECONDS
+        resuming = self.journal.opening and self.journal.round > self.steering.rounds_done
+        if resuming and not (self.pools or self.finished):  # just after a start
+            self._begin_round(now)
         self.tick()
 
     @property
@@ -126,19 +141,22 @@ class Cloud:
             self._begin_round(now)
         self._break_standstill(now)
         rounds = self.pools.values()
+        enough = cache(lambda: self._is_enough(now))
         for pool_round in rounds:
             if not stopping or pool_round.step is Step.OPEN:
-                pool_round.advance(now)
+                pool_round.advance(now, enough)
         done = sum(pool_round.step is Step.DONE for pool_round in rounds)
         stalled = sum(pool_round.stalled for pool_round in rounds)
-        if done and done + stalled == len(rounds):
+        if done == len(rounds) or (
+            done and done + stalled == len(rounds) and self._has_enough(now)
+        ):
             self._end_round()
         elif all(pool_round.is_out_of_budget for pool_round in rounds):
             self.out_of_budget, self.pools = True, {}
         else:
             self._save_sums(now, 0 if stopping else _UNSAVED_SECONDS)
             self._complain(now)
-        if stalled < len(rounds):
+        if done + stalled < len(rounds) or not self.pools:
             self._standstill = None
         elif self._standstill is None:
             self._standstill = now, self.directory.arrivals
@@ -154,9 +172,28 @@ class Cloud:
     @property
     def is_refused(self) -> bool:
         """Whether the round cannot go on, and silos' refusals are the only reason."""
+        rounds = [r for r in self.pools.values() if r.step is not Step.DONE]
+        causes = {cause for r in rounds for cause in r.absences.by_cause} - {TOO_FEW, KEEPING_PACE}
+        return bool(causes) and all(r.stalled for r in rounds) and causes <= set(REASONS.values())
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether this run has cost nothing yet, and cannot begin as silos are bound to another."""
         rounds = self.pools.values()
-        causes = {cause for pool_round in rounds for cause in pool_round.absences.by_cause}
-        return bool(rounds) and all(r.stalled for r in rounds) and causes <= set(REASONS.values())
+        bound = any(pool_round.absences.count(UNFINISHED) for pool_round in rounds)
+        return bound and all(r.stalled for r in rounds) and not self.history
+
+    def _is_enough(self, now: float) -> bool:
+        pools = [pool_round.attendance(now) for pool_round in self.pools.values()]
+        return is_enough(self.topology.federation, pools)
+
+    def _has_enough(self, now: float) -> bool:
+        """Whether the pools that are done are enough. If not, their sums wait for the others."""
+        pools = [
+            r.attendance(now) if r.step is Step.DONE else r.attendance(now)._replace(present=0)
+            for r in self.pools.values()
+        ]
+        return is_enough(self.topology.federation, pools)
 
     def _count_report(self, region: str) -> None:
         """No stream is endless: a round needs one sum from a region, and its statuses."""
@@ -196,7 +233,7 @@ class Cloud:
             log.warning("round %d waits for %s", self.steering.rounds_done + 1, self.waiting_for)
 
     def _bid_farewell(self, region: str) -> None:
-        self.directory.links[region].send(Slot.FINISH, Order(finish=Finish()))
+        self.directory.links[region].send(Slot.FINISH, Order(finish=Finish(run=self.journal.run)))
         self._untold.discard(region)
 
     def _round_of(self, region: str) -> PoolRound | None:
@@ -219,8 +256,7 @@ class Cloud:
             for region in pool_round.pool.regions:
                 pool_round.brief(region)
             if upload := journal.opening.get(name):
-                attempt = ordered_attempt(self.topology, pool_round.pool, upload)
-                pool_round.resume(attempt, self._store.load_sum(attempt.context), now)
+                pool_round.resume(upload, self._store.load_sum(upload.context), now)
 
     def _commit(self, attempt: Attempt) -> None:
         self.directory.spent[attempt.pool][attempt.roster] += np.square(attempt.charges)
@@ -232,13 +268,15 @@ class Cloud:
         for pool_round in rounds:
             self.spoiled_sums[pool_round.pool.name] += pool_round.spoiled
             self._explain(pool_round)
-        outcome = self.steering.advance([r.release for r in rounds if r.release])
-        accuracy = self._evaluate(self.steering.server.result)
+        releases = [r.release for r in rounds if r.release]
+        outcome = self.steering.advance(releases)
+        scores = self._evaluate(self.steering.server.result)
         seconds = self._clock() - self.round_started
-        entry = describe_round(self.directory, rounds, outcome, accuracy, seconds)
-        lines = self.history.with_entry(entry)
-        self._store.save_checkpoint(Checkpoint(self.steering.state(), lines))
-        self.history = History(lines)
+        entry = describe_round(self.directory, rounds, outcome, scores, seconds)
+        history, participation = self.history.with_entry(entry), self.participation.after(releases)
+        state = self.steering.state() | participation.state()
+        self._store.save_checkpoint(Checkpoint(state, history, self.steering.schedule.rounds))
+        self.history, self.participation = history, participation
         self.on_news()
 
     def _explain(self, pool_round: PoolRound) -> None:

@@ -9,11 +9,16 @@ from steelyard.files import replacing, write_file
 from steelyard.learning import tasks
 from steelyard.learning.modules import build_for_training
 from steelyard.learning.parameters import layout_digest, read_parameters, write_parameters
+from steelyard.learning.scores import Scores
 from steelyard.report_page import PAGE, render_page
+from steelyard_services.cloud.history import Entry
 from steelyard_services.cloud.machine import Cloud
-from steelyard_services.cloud.report import Entry, build_report, write_report
+from steelyard_services.cloud.report import build_report, write_report
 
 _REFRESH_SECONDS = 30
+# The report holds every round, so writing it after each would cost more and more. Each round, and
+# each second, earns the writing of this many entries.
+_ENTRIES_A_ROUND, _ENTRIES_A_SECOND = 64, 256
 
 
 class Outputs:
@@ -24,27 +29,43 @@ class Outputs:
         self._module = build_for_training(self._task)
         self.layout = layout_digest(self._module, self._task.meaning)
         self.widths = self._task.widths
+        # Before round 1, so that a model that cannot be scored has cost nothing.
+        self._start = tasks.evaluate(self._task, self._module, self._test)
+        self._scores: Scores | None = None
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+        self._reported = 0, time.monotonic()
+        """The rounds in the report on disk, and when it was written."""
 
     def starting_model(self) -> Float32:
         return read_parameters(self._module)
 
-    def evaluate(self, model: Float32) -> float | None:
-        if self._test is None:
-            return None
-        write_parameters(self._module, model)
-        return tasks.evaluate(self._task, self._module, self._test)
+    def evaluate(self, model: Float32) -> Scores | None:
+        if self._test is not None:
+            write_parameters(self._module, model)
+            self._scores = tasks.evaluate(self._task, self._module, self._test)
+        return self._scores
 
     def publish_report(self, cloud: Cloud, status: str = "running") -> Entry:
+        if cloud.history and not self._scores:
+            self.evaluate(cloud.steering.server.result)
+        result = self._scores.as_result(self._start) if self._scores else None
         run, rounds = cloud.journal.run, cloud.steering.schedule.rounds
-        report = build_report(cloud.directory, cloud.history, run, rounds, status)
+        report = build_report(
+            cloud.directory, cloud.history, cloud.participation, result, run, rounds, status
+        )
         with replacing(self._out / REPORT) as file:
             write_report(file, report)
+        self._reported = len(cloud.history), time.monotonic()
         return report
 
-    def publish_round(self, cloud: Cloud) -> None:
-        """The report after every round, and the rest now and then: the checkpoint holds it all."""
-        if time.monotonic() < self._refresh_at:
+    def publish_progress(self, cloud: Cloud) -> None:
+        """The report as often as it is earned, and the rest now and then."""
+        now, (rounds, written_at) = time.monotonic(), self._reported
+        unreported = len(cloud.history) - rounds
+        earned = _ENTRIES_A_ROUND * unreported + _ENTRIES_A_SECOND * (now - written_at)
+        if not unreported or earned < len(cloud.history):
+            return
+        if now < self._refresh_at:
             self.publish_report(cloud)
         else:
             self._publish_all(cloud, "running")
@@ -53,7 +74,7 @@ class Outputs:
         self._publish_all(cloud, "finished" if cloud.finished else "stopped")
 
     def _publish_all(self, cloud: Cloud, status: str) -> None:
-        if cloud.history.lines:
+        if cloud.history:
             write_parameters(self._module, cloud.steering.server.result)
             bundle = self._bundle
             tasks.save_model(bundle.federation, bundle.folder, self._module, self._out / MODEL)

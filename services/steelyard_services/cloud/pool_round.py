@@ -13,15 +13,17 @@ from steelyard.federation.topology import Pool
 from steelyard.learning.steering import Steering
 from steelyard.masking.context import Attempt
 from steelyard.masking.encoding import CHECK_WORDS, SpoiledSumError
+from steelyard.privacy.quorum import Attendance
 from steelyard.privacy.release import Release
-from steelyard.wire.orders import train_digest, upload_order, vector_hash
+from steelyard.wire.orders import ordered_attempt, train_digest, upload_order, vector_hash
 from steelyard.wire.streaming import RunningSum, Slot, chunk_frames, framed_size, region_chunk_bytes
-from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Train
+from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Train, Upload
 from steelyard_services.cloud.absences import Absences, some
 from steelyard_services.cloud.directory import Directory, Presence
 from steelyard_services.cloud.roll_call import OUT_OF_BUDGET, PAID_BEFORE, RollCall
 
 MAX_ATTEMPTS = 10
+TOO_FEW = "ready, but nobody pays until enough of the federation's weight is there"
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,8 @@ class PoolRound:
         self.release: Release | None = None
         self.left_out: str | None = None
         """Who is not in the roster, and why."""
+        self._able = 0.0
+        """The weight that could pay when the roster was fixed."""
         self._failure: str | None = None
         self._sum: RunningSum | None = None
         self.try_afresh(now)
@@ -109,10 +113,14 @@ class PoolRound:
         encoding, share = self.attempt.encoding, self._steering.clipping.share
         return encoding.sigma * encoding.members / encoding.weight / math.sqrt(1 - share)
 
-    def resume(self, attempt: Attempt, total: Floats | None, now: float) -> None:
+    def resume(self, upload: Upload, total: Floats | None, now: float) -> None:
         """Go on with an attempt that was on disk when the cloud started, and with its sum."""
+        attempt = ordered_attempt(self._steering.topology, self.pool, upload)
         self.attempt, self.charged = attempt, True
-        if attempt.train_digest != self.train.digest:
+        self._able = float(self.pool.weights[attempt.roster].sum())
+        if attempt.context != upload.context:
+            self._give_up("it was charged under the defaults of an earlier release", now)
+        elif attempt.train_digest != self.train.digest:
             self._give_up("it was charged for a model that the cloud no longer holds", now)
         elif total is None:
             self._begin_opening(attempt, now)
@@ -137,30 +145,44 @@ class PoolRound:
             return self._sum.add(region, chunk)
         return 0
 
-    def advance(self, now: float) -> None:
-        """Take every step that what is known allows."""
+    def attendance(self, now: float) -> Attendance:
+        if self.step is Step.TRAIN:
+            return self._roll_call.take(now).lineup.attendance
+        if self.attempt is None or (self.step is Step.DONE and not self.charged):
+            return Attendance(0, 0)  # it has paid for this round before
+        roster = self.attempt.roster
+        if not self.charged:
+            roster = roster[[self._silos[position].online for position in roster.tolist()]]
+        return Attendance(float(self.pool.weights[roster].sum()), self._able)
+
+    def advance(self, now: float, is_enough: Callable[[], bool]) -> None:
+        """Take every step that what is known allows. Nobody pays until `is_enough` says so."""
         before = None
         while before is not self.step:
             before = self.step
             if self.step is Step.TRAIN:
-                self._await_training(now)
+                self._await_training(now, is_enough)
             elif self.attempt and self.step is Step.UPLOAD:
-                self._await_uploads(self.attempt, now)
+                self._await_uploads(self.attempt, now, is_enough)
             elif self.attempt and self._sum and self.step is Step.OPEN:
                 self._await_sums(self.attempt, self._sum, now)
 
-    def _await_training(self, now: float) -> None:
+    def _await_training(self, now: float, is_enough: Callable[[], bool]) -> None:
         turnout = self._roll_call.take(now)
         self.absences, self.stalled = turnout.absences, False
         if turnout.awaited:
             return
-        lacking = turnout.quorum - len(turnout.roster)
+        lineup = turnout.lineup
+        lacking = lineup.quorum - len(lineup.roster)
         if self._attempts == MAX_ATTEMPTS:
             self.absences.add(f"{MAX_ATTEMPTS} attempts each lost a silo", "the pool")
             self.stalled = True
+        elif lacking <= 0 and is_enough():
+            self.left_out, self._able = str(self.absences) or None, lineup.attendance.able
+            self._begin_attempt(lineup.roster, now)
         elif lacking <= 0:
-            self.left_out = str(self.absences) or None
-            self._begin_attempt(turnout.roster, now)
+            self.absences.add(TOO_FEW, "the others")
+            self.stalled = True
         elif lacking <= self.absences.count(PAID_BEFORE):
             # The cloud was restored from a backup. No wait brings this round back.
             self._give_up(f"its silos will not pay twice ({self.absences})", now)
@@ -181,7 +203,7 @@ class PoolRound:
         )
         self._enter(Step.UPLOAD, now)
 
-    def _await_uploads(self, attempt: Attempt, now: float) -> None:
+    def _await_uploads(self, attempt: Attempt, now: float, is_enough: Callable[[], bool]) -> None:
         self.absences, lost = Absences(), []
         roll_call, due = self._roll_call, self._step_started + self._training.deadline
         for place, position in enumerate(attempt.roster.tolist()):
@@ -204,9 +226,11 @@ class PoolRound:
         if lost:
             log.info("pool %s lost %s, and uploads again for free", self.pool.name, some(lost))
             self._enter(Step.TRAIN, now)
-        elif not self.absences:
+        elif not self.absences and is_enough():
             self._setting.commit(attempt)
             self._begin_opening(attempt, now)
+        elif not self.absences:
+            self._enter(Step.TRAIN, now)
 
     def _begin_opening(self, attempt: Attempt, now: float) -> None:
         regions = {self._silos[position].region for position in attempt.roster}

@@ -2,40 +2,18 @@
 
 import json
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from steelyard.federation.topology import Pool
+from steelyard.learning.scores import Scores
 from steelyard.learning.steering import Outcome
 from steelyard.privacy.accounting import epsilon_for
 from steelyard.privacy.allocation import closed_form_saving
 from steelyard.privacy.disagreement import Estimate
 from steelyard_services.cloud.directory import Directory
+from steelyard_services.cloud.history import Entry, History
+from steelyard_services.cloud.participation import Participation
 from steelyard_services.cloud.pool_round import PoolRound
-
-Entry = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class History:
-    lines: list[str]
-    """One entry a round, kept as JSON so that a long run does not encode them again and again."""
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, index: int) -> Entry:
-        """Parsed when asked for: all at once, entries take several times the room."""
-        entry: Entry = json.loads(self.lines[index])
-        return entry
-
-    @cached_property
-    def last(self) -> Entry:
-        return self[-1] if self.lines else {}
-
-    def with_entry(self, entry: Entry) -> list[str]:
-        return [*self.lines, json.dumps(entry, allow_nan=False)]
 
 
 def epsilon_spent(directory: Directory, *pools: Pool) -> float:
@@ -55,7 +33,7 @@ def describe_round(
     directory: Directory,
     rounds: list[PoolRound],
     outcome: Outcome,
-    accuracy: float | None,
+    scores: Scores | None,
     seconds: float,
 ) -> Entry:
     pools = {r.pool.name: _describe_pool(r, outcome) for r in rounds}
@@ -66,7 +44,9 @@ def describe_round(
         "epsilon": epsilon_spent(directory),
         "round_epsilon": epsilon_for(worst_mu, directory.topology.federation.privacy.delta),
         **_estimate("disagreement", outcome.measured),
-        "accuracy": accuracy if accuracy is not None and math.isfinite(accuracy) else None,
+        "scores": scores.values if scores else {},
+        "accuracy": scores and scores.accuracy,
+        "majority_share": scores and scores.guess.get("accuracy"),
         "seconds": round(seconds, 4),
         "upload_bytes": max((r.upload_bytes for r in rounds if r.upload_bytes), default=None),
         "radius": outcome.radius,
@@ -80,7 +60,13 @@ def describe_round(
 
 
 def build_report(
-    directory: Directory, history: History, run: bytes, rounds_planned: int, status: str
+    directory: Directory,
+    history: History,
+    participation: Participation,
+    result: Entry | None,
+    run: bytes,
+    rounds_planned: int,
+    status: str,
 ) -> Entry:
     topology = directory.topology
     federation, privacy = topology.federation, topology.federation.privacy
@@ -89,6 +75,8 @@ def build_report(
         "fingerprint": federation.fingerprint.hex(),
         "run": run.hex(),
         "status": status,
+        "participation": participation.summary(len(history)),
+        "result": result,
         "accuracy": history.last.get("accuracy"),
         "score_name": federation.task.score_name if federation.task else "accuracy",
         "epsilon": epsilon_spent(directory),
@@ -118,8 +106,8 @@ def write_report(file: BinaryIO, report: Entry) -> None:
     """Line by line, so that a long run's history is never copied."""
     summary = {key: value for key, value in report.items() if key != "rounds"}
     file.write(json.dumps(summary, indent=1).removesuffix("\n}").encode() + b',\n "rounds": [')
-    for number, line in enumerate(report["rounds"].lines):
-        file.write(f"{',' if number else ''}\n  {line}".encode())
+    for number, line in enumerate(report["rounds"].lines()):
+        file.write((b",\n  " if number else b"\n  ") + line.rstrip())
     file.write(b"\n ]\n}\n")
 
 

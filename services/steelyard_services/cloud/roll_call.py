@@ -4,24 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.arrays import Indices
 from steelyard.federation.topology import Pool
 from steelyard.learning.steering import Steering
-from steelyard.privacy.pacing import solvent
+from steelyard.privacy.quorum import Lineup, line_up
 from steelyard.wire.orders import REASONS
 from steelyard.wire.v1.round_pb2 import Reason, Train
 from steelyard_services.cloud.absences import Absences
 from steelyard_services.cloud.directory import Directory, Presence
 
 OUT_OF_BUDGET = REASONS[Reason.REASON_BUDGET]
+KEEPING_PACE = "it has less budget left than its peers, and sits out until it can keep their pace"
+UNFINISHED = "it keeps its budget for another run, which is unfinished (--afresh gives that up)"
 PAID_BEFORE = REASONS[Reason.REASON_REPEAT]
 
 
 @dataclass(frozen=True)
 class Turnout:
-    roster: Indices
+    lineup: Lineup
     absences: Absences
-    quorum: int
     awaited: bool
     """Some silo may yet become ready in time."""
 
@@ -40,23 +40,29 @@ class RollCall:
         self._lost_once: dict[str, float] = {}
 
     def take(self, now: float) -> Turnout:
-        pool, absences, ready, awaited = self._pool, Absences(), [], False
+        pool, causes, ready, awaited = self._pool, {}, [], False
         for position, silo in enumerate(self._directory.by_pool[pool]):
             if cause := self._exclusion(silo):
-                absences.add(cause, silo.name)
+                causes[position] = cause
             elif silo.online and silo.ready_for == self._digest:
                 ready.append(position)
             else:
-                absences.add(self._directory.delay_of(silo, "still training"), silo.name)
+                causes[position] = self._directory.delay_of(silo, "still training")
                 awaited |= now < self._due and not silo.is_gone(now, self._training.grace)
-        roster = np.array(ready, np.intp)
-        if not awaited:
-            spent, left = self._directory.spent[pool], self._steering.rounds_left
-            roster = solvent(pool, roster, spent, left, self._steering.topology.federation.rounds)
-            for position in sorted(set(ready).difference(roster.tolist())):
-                absences.add(OUT_OF_BUDGET, pool.silos[position])
-        able = len(pool.silos) - absences.count(OUT_OF_BUDGET)
-        return Turnout(roster, absences, self._training.least_roster(able), awaited)
+        lineup = line_up(
+            self._steering.topology.federation,
+            pool,
+            np.array(ready, np.intp),
+            self._directory.spent[pool],
+            self._steering.rounds_left,
+            [position for position, cause in causes.items() if cause == OUT_OF_BUDGET],
+        )
+        causes |= dict.fromkeys(lineup.exhausted.tolist(), OUT_OF_BUDGET)
+        causes |= dict.fromkeys(lineup.lagging.tolist(), KEEPING_PACE)
+        absences = Absences()
+        for position, cause in causes.items():
+            absences.add(cause, pool.silos[position])
+        return Turnout(lineup, absences, awaited)
 
     def upload_due(self, silo: Presence, due: float) -> float:
         """A second attempt gives the silo that spoiled the first one no more time."""
@@ -74,6 +80,8 @@ class RollCall:
     def _exclusion(self, silo: Presence) -> str | None:
         if silo.refused == self._digest:
             return silo.refusal
+        if silo.unfinished_run:
+            return UNFINISHED
         if self._round <= silo.benched_until:
             return f"left out until round {silo.benched_until + 1}, as it spoiled paid rounds"
         return self._dropped.get(silo.name)

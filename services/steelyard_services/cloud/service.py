@@ -5,104 +5,139 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from steelyard.bundle import Bundle
 from steelyard.errors import BudgetError, InputError
 from steelyard.federation.topology import Topology
-from steelyard.files import locked, make_folder
+from steelyard.files import FOLDER_LOCK, locked, make_folder
 from steelyard.learning.steering import Steering
 from steelyard.logs import Place
 from steelyard.planning import size_warning
-from steelyard.process import TICK_SECONDS, Options, introduce, serve_metrics, serving_health
+from steelyard.process import (
+    TICK_SECONDS,
+    Options,
+    introduce,
+    reserve_descriptors,
+    serve_metrics,
+    serving_health,
+)
+from steelyard.renewal import Renewal
+from steelyard.stopping import Stop
 from steelyard.wire.certificates import aggregators
 from steelyard.wire.links import listening
+from steelyard_services.cloud.absences import some
 from steelyard_services.cloud.checkpoint import Store
+from steelyard_services.cloud.history import Entry
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.metrics import cloud_metrics
 from steelyard_services.cloud.outputs import Outputs
-from steelyard_services.cloud.report import Entry
 
 log = logging.getLogger(__name__)
 
 
 async def serve_cloud(
-    bundle: Bundle, out: Path, options: Options, on_round: Callable[[Entry, int], None]
+    bundle: Bundle, out: Path, options: Options, stop: Stop, on_round: Callable[[Entry, int], None]
 ) -> None:
     federation, member = bundle.federation, bundle.member("cloud")
-    place = introduce(bundle, member)
+    place, renewal = introduce(bundle, member), Renewal(bundle)
     address = options.listen_address(bundle, member)
-    with locked(make_folder(out)):
-        outputs = Outputs(bundle, out)
-        steering = Steering(Topology(federation), outputs.starting_model(), outputs.widths)
-        store = Store(out, federation.fingerprint)
-        cloud = Cloud(steering, outputs.layout, outputs.evaluate, store, time.monotonic)
+    reserve_descriptors(len(federation.regions), "the links of its aggregators")
+    with locked(make_folder(out) / FOLDER_LOCK, out):
+        outputs, topology = Outputs(bundle, out), Topology(federation)
+        steering = Steering(topology, outputs.starting_model(), outputs.widths)
+        store = Store(out, topology)
+        cloud = Cloud(
+            steering, outputs.layout, outputs.evaluate, store, time.monotonic, options.afresh
+        )
         place.run, place.round = cloud.journal.run, steering.rounds_done
         if cloud.finished:
             log.warning("the run in %s has finished already, so nothing is spent", out)
-        elif warning := size_warning(steering.topology, len(steering.server.model)):
+        elif warning := size_warning(topology, len(steering.server.model)):
             log.warning("%s", warning)
-        serve_metrics(options, lambda: cloud_metrics(cloud, bundle))
-        peers = aggregators(federation)
+        serve_metrics(options, lambda: cloud_metrics(cloud, renewal))
         async with (
-            listening(address, bundle.credentials, federation, peers, cloud),
+            listening(address, renewal.credentials, federation, aggregators(federation), cloud),
             serving_health(options, lambda: True),
         ):
+            stop.begin_work()
             log.info("listening on %s", address)
+            service = _Service(cloud, outputs, options, stop, renewal)
             try:
-                await _run_rounds(cloud, outputs, options, place, on_round)
-            except asyncio.CancelledError:
-                await _settle(cloud)
-                raise
+                await service.run_rounds(place, on_round)
+                await service.settle()
             finally:
                 outputs.publish_all(cloud)
-            log.info("the run has ended; its model and report are in %s", out)
-            await _linger(cloud, options)
-    if cloud.out_of_budget and not cloud.history.lines:
+            if cloud.finished:
+                log.info("the run has ended; its model and report are in %s", out)
+                await service.linger()
+    if cloud.out_of_budget and not cloud.history and not stop.requested:
         raise BudgetError(
             "every silo's budget is spent, so nothing was trained. Each operator would have to "
             "agree to a larger `privacy.epsilon`, with `steelyard ledger consent`."
         )
 
 
-async def _run_rounds(
-    cloud: Cloud,
-    outputs: Outputs,
-    options: Options,
-    place: Place,
-    on_round: Callable[[Entry, int], None],
-) -> None:
-    news = asyncio.Event()
-    cloud.on_news = news.set
-    outputs.publish_report(cloud)
-    while not cloud.finished:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(news.wait(), TICK_SECONDS)
-        news.clear()
-        history, place.round = cloud.history, cloud.steering.rounds_done + 1
-        cloud.tick()
-        if options.lifeline is not None and cloud.is_refused:  # under `up`, nobody can mend a silo
-            raise InputError(f"no round can go on, as silos refuse: {cloud.waiting_for}.")
-        if cloud.history is not history:
-            outputs.publish_round(cloud)
-            with suppress(BrokenPipeError):  # a reader that left must not stop the run
-                on_round(cloud.history.last, cloud.steering.schedule.rounds)
-    if cloud.out_of_budget and cloud.history.lines:
-        log.warning("the run ends early: every silo's budget is spent")
+@dataclass(frozen=True)
+class _Service:
+    cloud: Cloud
+    outputs: Outputs
+    options: Options
+    stop: Stop
+    renewal: Renewal
+
+    async def run_rounds(self, place: Place, on_round: Callable[[Entry, int], None]) -> None:
+        cloud, news = self.cloud, asyncio.Event()
+        cloud.on_news = news.set
+        self.outputs.publish_report(cloud)
+        while not cloud.finished:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await news.wait()
+            news.clear()
+            if self.stop.requested:
+                return
+            history, place.round = cloud.history, cloud.steering.rounds_done + 1
+            cloud.tick()
+            if (
+                self.options.lifeline is not None and cloud.is_refused
+            ):  # nobody can mend `up`'s silos
+                raise InputError(f"no round can go on, as silos refuse: {cloud.waiting_for}.")
+            if cloud.starts_over:
+                raise InputError(_starting_over(cloud))
+            self.outputs.publish_progress(cloud)
+            self.renewal.tend()
+            if cloud.history is not history:
+                with suppress(BrokenPipeError):  # a reader that left must not stop the run
+                    on_round(cloud.history.last, cloud.steering.schedule.rounds)
+        if cloud.out_of_budget and cloud.history:
+            log.warning("the run ends early: every silo's budget is spent")
+
+    async def settle(self) -> None:
+        """Take in what has been paid for, so that a stop costs no budget."""
+        self.cloud.wind_down()
+        while not self.cloud.is_settled:
+            await asyncio.sleep(TICK_SECONDS / 5)
+            self.cloud.tick()
+
+    async def linger(self) -> None:
+        """Aggregators hang up once their silos have heard that the run is over."""
+        cloud = self.cloud
+        give_up = time.monotonic() + 2 * cloud.topology.federation.training.grace
+        while not self.stop.requested:
+            awaited = (cloud.directory.links or cloud.owes_farewell) and time.monotonic() < give_up
+            if not (awaited or self.options.stay):
+                return
+            await asyncio.sleep(TICK_SECONDS / 2)
+            self.renewal.tend()
 
 
-async def _settle(cloud: Cloud) -> None:
-    """Take in what has been paid for, so that a stop costs no budget."""
-    cloud.wind_down()
-    while not cloud.is_settled:
-        await asyncio.sleep(TICK_SECONDS / 5)
-        cloud.tick()
-
-
-async def _linger(cloud: Cloud, options: Options) -> None:
-    """Aggregators hang up once their silos have heard that the run is over."""
-    if options.stay:
-        await asyncio.Event().wait()
-    give_up = time.monotonic() + 2 * cloud.topology.federation.training.grace
-    while (cloud.directory.links or cloud.owes_farewell) and time.monotonic() < give_up:  # noqa: ASYNC110
-        await asyncio.sleep(TICK_SECONDS / 2)
+def _starting_over(cloud: Cloud) -> str:
+    silos = [silo for silo in cloud.directory.silos.values() if silo.unfinished_run]
+    return (
+        f"this would start a new run, but run {silos[0].unfinished_run.hex()[:8]} is unfinished at "
+        f"{some([silo.name for silo in silos])}, and needs what is left of their budgets. To go on "
+        "with it, start the cloud with the --out that holds it. To give it up, add --afresh. "
+        "Nothing was spent."
+    )

@@ -61,6 +61,15 @@ class RecordLearner:
         self._clipping = Clipping.of(federation)
         self._parameters = count_parameters(module)
         self._by_shape: dict[object, RowGradients] = {}
+        self.bad_rows = 0
+        """How many counted as zero in the latest payload."""
+        self.error: BaseException | None = None
+        """What the last of them raised, if any did."""
+
+    @property
+    def cause(self) -> str:
+        """Why rows counted as zero. It may quote them."""
+        return repr(self.error) if self.error else "their gradient is not finite"
 
     def prepare(self, like: Rows) -> RowGradients:
         """Get ready for rows of this shape and type. Refuses a model that mixes them."""
@@ -97,10 +106,8 @@ class RecordLearner:
         if terms.reference is not None:
             centre = torch.from_numpy(np.negative(terms.reference, dtype=np.float64))
         batches = sieve.batches(rows, declared_rows)
-        bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in batches)
-        if bad_rows:
-            cause = sieve.error or "their gradient is not finite"
-            log.error("%d of %d rows count as zero: %s", bad_rows, rows.count, cause)
+        self.bad_rows = sum(self._add(payload, *batch, centre, terms) for batch in batches)
+        self.error = sieve.error
         if self._clipping.share:
             # A row that was declared but is not there has no disagreement.
             payload[-1] -= (declared_rows - rows.count) * self._clipping.disagreement_scale

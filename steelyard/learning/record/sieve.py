@@ -32,8 +32,8 @@ class Sieve:
         self._gradients = gradients
         self._filler = made_up(like, 1)
         self._usable = {1: True}
-        self.error: str | None = None
-        """What the latest row to raise said."""
+        self.error: BaseException | None = None
+        """What the latest row to raise did raise."""
 
     def batches(self, rows: Rows, declared_rows: int) -> Iterator[Batch]:
         size = math.ceil(declared_rows / math.ceil(declared_rows / self._gradients.batch))
@@ -70,7 +70,7 @@ class Sieve:
                 torch.default_generator.manual_seed(seed)
                 return self._gradients(inputs, targets), taken
         except (Exception, SystemExit) as error:
-            self.error = f"{type(error).__name__}: {error}"
+            self.error = error
             return None, taken
 
 

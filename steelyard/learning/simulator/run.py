@@ -18,8 +18,11 @@ from steelyard.learning.task import Rows, Task
 from steelyard.learning.trainer import Trainer
 from steelyard.privacy.accounting import epsilon_for
 from steelyard.privacy.allocation import charges, share_sigma
-from steelyard.privacy.pacing import solvent
+from steelyard.privacy.quorum import is_enough, line_up
 from steelyard.privacy.release import Release
+
+_SAMPLING_ERROR = 0.2
+"""About the length of a row's payload near the optimum."""
 
 
 class Run:
@@ -76,9 +79,7 @@ class Run:
         return [self.step() for _ in range(self.steering.rounds_left)]
 
     def step(self) -> Outcome:
-        rosters = {
-            pool: roster for pool in self.topology.pools if len(roster := self._roster(pool))
-        }
+        rosters = self._rosters()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(self._torch_rng.integers(2**63)))
             totals = self.totals(rosters)
@@ -100,12 +101,21 @@ class Run:
         sigma = share_sigma(noise, len(roster), self.topology.colluders) * len(roster) ** 0.5
         return Release(pool, roster, self.noise_rng.normal(total, sigma), sigma)
 
-    def _roster(self, pool: Pool) -> Indices:
-        training, rounds = self.topology.federation.training, self.topology.federation.rounds
-        ready = np.flatnonzero(self._absence_rng.random(len(pool.silos)) >= self._dropout)
-        roster = solvent(pool, ready, self.spent[pool], self.steering.rounds_left, rounds)
-        able = len(pool.silos) - (len(ready) - len(roster))
-        return roster if len(roster) >= training.least_roster(able) else roster[:0]
+    def _rosters(self) -> Rosters:
+        """A round with too little of the federation waits, and meanwhile more silos come back."""
+        federation, left = self.topology.federation, self.steering.rounds_left
+        present = {pool: np.zeros(len(pool.silos), bool) for pool in self.topology.pools}
+        while True:
+            lineups = {}
+            for pool, there in present.items():
+                there |= self._absence_rng.random(len(there)) >= self._dropout
+                lineups[pool] = line_up(
+                    federation, pool, np.flatnonzero(there), self.spent[pool], left
+                )
+            if is_enough(federation, [lineup.attendance for lineup in lineups.values()]):
+                return {
+                    pool: lineup.roster for pool, lineup in lineups.items() if lineup.has_quorum
+                }
 
 
 class NoiselessRun(Run):
@@ -121,3 +131,14 @@ class NoiselessRun(Run):
 
     def release(self, pool: Pool, roster: Indices, total: Float64) -> Release:
         return Release(pool, roster, total, 0.0)
+
+
+class LoneRun(NoiselessRun):
+    """One silo on its own rows, which need no privacy from it."""
+
+    def release(self, pool: Pool, roster: Indices, total: Float64) -> Release:
+        """The server is told of sampling error as if it were noise, or few rows would overfit."""
+        federation = self.topology.federation
+        rows = federation.silos[pool.silos[0]].rows or 1
+        sigma = _SAMPLING_ERROR * math.sqrt(federation.rounds / rows / len(total))
+        return Release(pool, roster, total, sigma if federation.privacy.unit == "record" else 0.0)

@@ -113,7 +113,7 @@ class RecordSilos:
             self._learner.prepare(own)
         self._merges: dict[Pool, tuple[Indices, list[_Merged]]] = {}
         self.failures: list[str] = []
-        """Stays empty: a bad row zeroes only itself, and is logged."""
+        """Why some rows counted as zero, each time that any did."""
 
     def totals(self, steering: Steering, rosters: Rosters) -> dict[Pool, Float64]:
         self._buffers.restore()
@@ -124,6 +124,8 @@ class RecordSilos:
         totals = _zeros(steering, rosters)
         for (pool, part), payload in zip(parts, payloads, strict=True):
             totals[pool] += part.weight * payload
+            if self._learner.bad_rows:
+                self.failures.append(self._learner.cause)
         return totals
 
     def _merged(self, pool: Pool, roster: Indices) -> list[_Merged]:

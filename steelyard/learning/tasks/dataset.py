@@ -1,7 +1,7 @@
 """Which rows a federation file gives to whom. Only the user's code and encoders import torch."""
 
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from steelyard.errors import InputError
 from steelyard.federation.schema import Federation
-from steelyard.federation.task import HEADS, TaskSettings
+from steelyard.federation.task import HEADS, TaskSettings, count_head_parameters
 from steelyard.files import read_file
 from steelyard.learning.tasks.dealing import Dealer
 from steelyard.learning.tasks.labels import AsLoaded, Labels, fit_labels
@@ -222,12 +222,20 @@ def declare_rows(federation: Federation, folder: Path) -> Federation:
     return federation.with_silos(rows=dict(zip(dealer.names, dealer.counts.tolist(), strict=True)))
 
 
+def silos_to_try(federation: Federation, counts: Mapping[str, int]) -> list[str]:
+    """Those whose training could fail in different ways, given each one's usable rows."""
+    settings = federation.task or TaskSettings()
+    if not (any(counts.values()) or (settings.train and not settings.data)):
+        raise InputError("regions: no silo has a usable row, so there is nothing to learn from.")
+    own = [name for name in counts if federation.silos[name].data and settings.functions]
+    return list(dict.fromkeys([max(counts, key=counts.__getitem__), *own]))
+
+
 def parameter_count(federation: Federation, folder: Path) -> int:
     """How many trainable numbers travel in a round."""
     dataset = Dataset(federation, folder)
     if dataset.settings.model in HEADS:
-        widths = layer_widths(dataset.settings, dataset.shared.preprocessing)
-        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+        return count_head_parameters(layer_widths(dataset.settings, dataset.shared.preprocessing))
     from steelyard.learning.tasks.models import open_task
 
     module = open_task(federation, folder).build()
@@ -236,7 +244,12 @@ def parameter_count(federation: Federation, folder: Path) -> int:
 
 def layer_widths(settings: TaskSettings, preprocessing: Preprocessing) -> tuple[int, ...]:
     hidden = settings.hidden if settings.model == "mlp" else ()
-    return preprocessing.width, *hidden, preprocessing.labels.outputs
+    widths = preprocessing.width, *hidden, preprocessing.labels.outputs
+    try:
+        count_head_parameters(widths)
+    except ValueError as error:
+        raise InputError(f"task: {error}.") from error
+    return widths
 
 
 @lru_cache(maxsize=4)

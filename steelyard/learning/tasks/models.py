@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +15,8 @@ from steelyard.errors import InputError
 from steelyard.federation.schema import Federation
 from steelyard.federation.task import TaskSettings
 from steelyard.learning.defaults import Widths
-from steelyard.learning.task import Rows, Task, accuracy, r_squared, squared_error
+from steelyard.learning.scores import Scores, class_scores, quantity_scores
+from steelyard.learning.task import Rows, Task, squared_error
 from steelyard.learning.tasks.code import blaming, find_function
 from steelyard.learning.tasks.dataset import Dataset, layer_widths
 from steelyard.learning.tasks.preprocessing import Preprocessing
@@ -40,7 +42,7 @@ def make_task(settings: TaskSettings, preprocessing: Preprocessing, folder: Path
         build=partial(_seeded, build),
         loss=own.get("loss", squared_error if regression else nn.functional.cross_entropy),
         train=own.get("train"),
-        score=r_squared if regression else accuracy,
+        score=quantity_scores if regression else class_scores,
         meaning=preprocessing.meaning,
         widths=Widths(preprocessing.active_width, preprocessing.labels.outputs),
     )
@@ -56,11 +58,14 @@ def build_head(widths: Sequence[int]) -> nn.Module:
     return layers[0]
 
 
-def evaluate(task: Task, module: nn.Module, rows: Rows | None) -> float | None:
-    """Accuracy, or R^2 under regression. None where there is nothing to score."""
+def evaluate(task: Task, module: nn.Module, rows: Rows | None) -> Scores | None:
+    """None where there is nothing to score: no rows, or outputs that do not fit their labels."""
     if rows is None or not len(rows):
         return None
-    return task.score(outputs_of(module, rows.inputs), rows.targets)
+    outputs = outputs_of(module, rows.inputs).double().numpy()
+    if not np.isfinite(outputs).all():
+        return None
+    return task.score(outputs, rows.targets.double().numpy())
 
 
 def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:
@@ -68,7 +73,8 @@ def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:
     weights = next(module.parameters())
     dtype = weights.dtype if inputs.is_floating_point() else inputs.dtype
     small = isinstance(module, nn.Linear | nn.Sequential) and inputs.is_floating_point()
-    batch = max(_LEAST_BATCH, _BATCH_VALUES // inputs[0].numel() if small else 0)
+    widest = max([inputs[0].numel(), *(len(p) for p in module.parameters() if p.ndim)])
+    batch = max(_LEAST_BATCH, _BATCH_VALUES // widest if small else 0)
     modes = {part: part.training for part in module.modules()}
     module.eval()
     try:

@@ -93,6 +93,13 @@ class Examples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def count(self) -> int:
+        """Of the seats that hold a row."""
+        targets = self.targets
+        empty = np.isnan(targets) if targets.dtype.kind == "f" else targets == EMPTY_SEAT
+        return int(np.count_nonzero(~empty.all(axis=tuple(range(1, empty.ndim)))))
+
     def take(self, rows: Array) -> "Examples":
         return Examples(self.inputs[rows], self.targets[rows])
 

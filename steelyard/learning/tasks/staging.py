@@ -8,7 +8,13 @@ from steelyard.federation.schema import Federation
 from steelyard.federation.task import TaskSettings
 from steelyard.files import read_file, write_file
 from steelyard.learning.tasks.code import blaming, local_sources, source_file
-from steelyard.learning.tasks.dataset import SILO_ROWS, TEST_ROWS, Dataset, declare_rows
+from steelyard.learning.tasks.dataset import (
+    SILO_ROWS,
+    TEST_ROWS,
+    Dataset,
+    declare_rows,
+    silos_to_try,
+)
 from steelyard.learning.tasks.npz import write_examples
 
 _PREPROCESSING = "preprocessing.json"
@@ -16,8 +22,8 @@ _PREPROCESSING = "preprocessing.json"
 
 def stage(
     federation: Federation, folder: Path, cloud_dir: Path, silo_dirs: Mapping[str, Path]
-) -> Federation:
-    """Returns the federation whose paths hold inside every bundle.
+) -> tuple[Federation, list[str]]:
+    """Returns the federation whose paths hold inside every bundle, and its `silos_to_try`.
 
     Rows are written after preprocessing, so a bundle is small and needs no encoder.
     """
@@ -27,6 +33,7 @@ def stage(
     # Everything is read before anything is written, so that bad input leaves nothing half made.
     rows = {name: dataset.seated(name) for name in silo_dirs}
     references, code = _gather_code(dataset.settings, folder)
+    to_try = silos_to_try(federation, {name: examples.count for name, examples in rows.items()})
 
     write_file(cloud_dir / _PREPROCESSING, preprocessing.model_dump_json().encode())
     if test is None:
@@ -44,7 +51,7 @@ def stage(
     if with_files := [name for name, silo in federation.silos.items() if silo.data]:
         federation = federation.with_silos(data=dict.fromkeys(with_files))
     paths = {"data": None, "public": None, "test": None, "prepared": _PREPROCESSING}
-    return federation.changed(task=paths | references)
+    return federation.changed(task=paths | references), to_try
 
 
 def _gather_code(settings: TaskSettings, folder: Path) -> tuple[dict[str, str], dict[Path, bytes]]:

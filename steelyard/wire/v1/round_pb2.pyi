@@ -268,18 +268,22 @@ class Ready(_message.Message):
 
     DIGEST_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
+    UNFINISHED_RUN_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     spent: _builtins.float
     """the ledger's total, in mu^2: a function of earlier orders alone"""
+    unfinished_run: _builtins.bytes
+    """another run that the silo has paid for, and has not seen end"""
     def __init__(
         self,
         *,
         digest: _builtins.bytes = ...,
         spent: _builtins.float = ...,
+        unfinished_run: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "spent", b"spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "spent", b"spent", "unfinished_run", b"unfinished_run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -474,6 +478,7 @@ class Member(_message.Message):
     UPLOADED_FIELD_NUMBER: _builtins.int
     OPENED_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    UNFINISHED_RUN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     online: _builtins.bool
     spent: _builtins.float
@@ -483,6 +488,7 @@ class Member(_message.Message):
     """for Status.context"""
     opened: _builtins.bool
     """for Status.context"""
+    unfinished_run: _builtins.bytes
     @_builtins.property
     def hello(self) -> Global___Hello:
         """only when the silo has just attached"""
@@ -500,10 +506,11 @@ class Member(_message.Message):
         uploaded: _builtins.bool = ...,
         opened: _builtins.bool = ...,
         refusal: Global___Refusal | None = ...,
+        unfinished_run: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "refusal", b"refusal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "name", b"name", "online", b"online", "opened", b"opened", "ready", b"ready", "refusal", b"refusal", "spent", b"spent", "uploaded", b"uploaded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "name", b"name", "online", b"online", "opened", b"opened", "ready", b"ready", "refusal", b"refusal", "spent", b"spent", "unfinished_run", b"unfinished_run", "uploaded", b"uploaded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -513,12 +520,16 @@ Global___Member: _TypeAlias = Member  # noqa: Y015
 class Finish(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    RUN_FIELD_NUMBER: _builtins.int
+    run: _builtins.bytes
     def __init__(
         self,
+        *,
+        run: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

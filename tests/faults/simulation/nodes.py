@@ -150,7 +150,7 @@ class CloudNode(Node):
     def build(self):
         world, watch = self.world, self.world.watch
         steering = WatchedSteering(world.shape.topology, np.zeros(PARAMETERS, np.float32))
-        self.store = FragileStore(world.folder, world.shape.federation.fingerprint)
+        self.store = FragileStore(world.folder, world.shape.topology)
         steering.on_advance, self.store.on_write = watch.cloud_applies, watch.cloud_wrote
         cloud = Cloud(steering, LAYOUT, lambda model: None, self.store, lambda: world.time.now)
         cloud.on_news, self._stopping = self.stir, False

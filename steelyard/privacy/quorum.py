@@ -1,0 +1,72 @@
+"""Who is in a pool's roster, and whether enough of the federation is there to pay for a round."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from steelyard.arrays import Float64, Indices
+from steelyard.federation import Federation
+from steelyard.federation.topology import Pool
+from steelyard.privacy.pacing import pace
+
+_EXHAUSTED = 1e-4
+_LAGGING = 0.64
+
+
+class Attendance(NamedTuple):
+    """A pool's weight: that which is there for the round, of that which can pay for it."""
+
+    present: float
+    able: float
+
+
+@dataclass(frozen=True, eq=False)
+class Lineup:
+    roster: Indices
+    exhausted: Indices
+    lagging: Indices
+    """They have far less left than their peers, and would set everyone's noise. They sit out until
+    what they have covers the rounds that remain."""
+    quorum: int
+    attendance: Attendance
+
+    @property
+    def has_quorum(self) -> bool:
+        return len(self.roster) >= self.quorum
+
+
+def line_up(
+    federation: Federation,
+    pool: Pool,
+    ready: Indices,
+    spent: Float64,
+    rounds_left: int,
+    broke: Collection[int] = (),
+) -> Lineup:
+    """`broke` holds the positions of silos that have said that they cannot pay."""
+    paces = pace(pool, spent, rounds_left, federation.rounds)
+    exhausted = paces < _EXHAUSTED
+    exhausted[list(broke)] = True
+    ready = ready[~exhausted[ready]]
+    usual = min(1.0, float(np.median(paces[ready]))) if len(ready) else 0.0
+    keeps_pace = paces[ready] >= _LAGGING * usual
+    roster, lagging = ready[keeps_pace], ready[~keeps_pace]
+    able = ~exhausted
+    able[lagging] = False
+    quorum = federation.training.least_roster(int(able.sum()))
+    present = float(pool.weights[roster].sum()) if len(roster) >= quorum else 0.0
+    attendance = Attendance(present, float(pool.weights[able].sum()))
+    return Lineup(roster, np.flatnonzero(exhausted), lagging, quorum, attendance)
+
+
+def needed_share(federation: Federation) -> float:
+    """Of the weight that can pay."""
+    return min(0.5, federation.training.quorum)
+
+
+def is_enough(federation: Federation, pools: Sequence[Attendance]) -> bool:
+    """With less, a few silos would spend their budgets on a model of their own rows alone."""
+    present, able = map(sum, zip(*pools, strict=True))
+    return bool(present >= needed_share(federation) * able * (1 - 1e-9))
