@@ -5,12 +5,17 @@ import json
 import numpy as np
 import pytest
 
-from steelyard.masking import context, encoding
+from steelyard.federation import topology
+from steelyard.masking import context, encoding, masks
 from steelyard.privacy import allocation
+from steelyard.privacy.accounting import mu_for
+from steelyard.privacy.ledger import Ledger
+from steelyard_cli.audit import hostile_cloud, lies
 from steelyard_cli.audit.attacks import mu_lower_bound
-from steelyard_cli.audit.campaign import ABANDONED, SUM, UPLOAD, audit
+from steelyard_cli.audit.campaign import ABANDONED, REPLICA, SUM, UPLOAD, audit
 from steelyard_cli.audit.miniature import MOST_POOLS, MOST_ROUNDS, MOST_SILOS, miniature
 from steelyard_cli.main import main
+from steelyard_client import silo
 from tests.channel.helpers import topology_of
 
 SHORT = {"rounds": 3}
@@ -36,6 +41,7 @@ def test_the_bound_is_near_the_claim_and_never_past_it(schedule, unit, pools, dr
     result = audit(topology_of(regions, SHORT, epsilon=4, **settings), dropout, trials=12_000)
     for finding in result.findings:
         assert finding.epsilon_lower_bound <= finding.epsilon_claimed <= 4
+    assert result.passed
     assert result.worst.epsilon_lower_bound > 2.4
     assert any(finding.view == ABANDONED for finding in result.findings) <= bool(dropout)
 
@@ -97,6 +103,69 @@ def test_a_build_whose_noise_follows_the_data_is_caught(monkeypatch):
 
     monkeypatch.setattr(encoding.Encoding, "encode", leaky)
     assert caught({"a": 3}) == {(SUM, "norm")}
+
+
+def constant_noise_seed(monkeypatch):
+    monkeypatch.setattr(encoding, "secure_generator", lambda: np.random.default_rng(0))
+
+
+def zero_self_mask_seed(monkeypatch):
+    monkeypatch.setattr(silo, "new_seed", lambda: bytes(32))
+
+
+def pair_masks_without_the_context(monkeypatch):
+    def seed(secret, _context, *names):
+        return masks.pair_seed(secret, b"", *names)
+
+    for module in context, hostile_cloud:
+        monkeypatch.setattr(module, "pair_seed", seed)
+
+
+def triple_budget(monkeypatch):
+    monkeypatch.setattr(topology, "mu_for", lambda epsilon, delta: mu_for(3 * epsilon, delta))
+
+
+def triple_budget_in_the_ledger_alone(monkeypatch):
+    def limit_to(ledger, asked):
+        ledger.budget = mu_for(3, asked.delta)
+
+    monkeypatch.setattr(Ledger, "limit_to", limit_to)
+
+
+def charges_that_are_forgotten(monkeypatch):
+    monkeypatch.setattr("steelyard.privacy.ledger._plus", lambda spent, mu: max(spent, mu * mu))
+
+
+@pytest.mark.parametrize(
+    ("damage", "view", "breach"),
+    [
+        (constant_noise_seed, REPLICA, None),
+        (zero_self_mask_seed, lies.UNPAID, None),
+        (pair_masks_without_the_context, lies.SUBTRACTED, "lied to one silo"),
+        (triple_budget, SUM, "where the file allows 1"),
+        (triple_budget_in_the_ledger_alone, lies.OVERSPENT, "where the file allows 1"),
+        (charges_that_are_forgotten, lies.OVERSPENT, None),
+    ],
+)
+def test_a_broken_build_fails_the_command(tmp_path, capsys, monkeypatch, damage, view, breach):
+    damage(monkeypatch)
+    path = write(tmp_path, "regions: {a: 6}\nprivacy: {epsilon: 1}\ntraining: {rounds: 2}")
+    assert main(["audit", path, "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert report["epsilon_lower_bound"] > report["epsilon_claimed"]
+    past = [a for a in report["attacks"] if a["epsilon_lower_bound"] > a["epsilon_claimed"]]
+    assert view in {attack["view"] for attack in past}
+    assert breach is None or breach in " ".join(report["breaches"])
+
+
+def test_a_generator_that_is_seeded_once_in_each_process_is_caught(monkeypatch):
+    seeded = """
+import numpy, steelyard.masking.encoding
+generator = numpy.random.default_rng(0)
+steelyard.masking.encoding.secure_generator = lambda: generator
+"""
+    monkeypatch.setattr(lies, "_DRAW_SECRETS", seeded + lies._DRAW_SECRETS)
+    assert list(lies.repeated_secrets()) == ["two processes drew the same noise"]
 
 
 @pytest.mark.parametrize("mu", [0, 0.3, 2])

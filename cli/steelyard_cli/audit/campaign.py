@@ -1,22 +1,24 @@
 """Running a federation in neighbouring worlds side by side, and attacking every view of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from steelyard.arrays import Float32, Indices
 from steelyard.federation.channel import Channel
-from steelyard.federation.topology import Pool, Topology
+from steelyard.federation.topology import Topology
 from steelyard.learning.steering import Steering
 from steelyard.masking.keys import Identity
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.pacing import solvent
+from steelyard.privacy.quorum import line_up
 from steelyard.privacy.release import Release
-from steelyard_cli.audit.attacks import Attack, ByMean, ByNorm, Hypotheses, Test
-from steelyard_cli.audit.hostile_cloud import HostileCloud
+from steelyard_cli.audit import lies
+from steelyard_cli.audit.attacks import ByMean, ByNorm, Hypotheses, Test
+from steelyard_cli.audit.findings import Finding
 from steelyard_cli.audit.miniature import miniature
 from steelyard_cli.audit.planting import PARAMETERS, World
+from steelyard_cli.audit.siege import Siege
 
 CONFIDENCE = 0.999
 
@@ -25,29 +27,10 @@ _MOST_COPIES = 2**17
 
 SUM, UPLOAD, ABANDONED = "the pool's sum", "its own upload", "an abandoned attempt"
 UNMASKED, LITERAL = "unmasked updates", "variance that follows private disagreement"
-_TESTS: tuple[Test, ...] = ByMean, ByNorm
+REPLICA = "the pool's sum, less the attacker's own run of it"
 _CONTROLS: dict[str, tuple[Test, ...]] = {UNMASKED: (ByMean,), LITERAL: (ByNorm,)}
-
-
-@dataclass(frozen=True)
-class Finding:
-    pool: str
-    silo: str
-    view: str
-    test: str
-    epsilon_claimed: float
-    """What the silo's ledger charged."""
-    epsilon_lower_bound: float
-
-    @property
-    def exceeds(self) -> bool:
-        return self.epsilon_lower_bound > self.epsilon_claimed
-
-    @property
-    def tightness(self) -> float:
-        if self.epsilon_claimed:
-            return self.epsilon_lower_bound / self.epsilon_claimed
-        return np.inf if self.exceeds else 0.0
+_LYING_SHARE = 4
+"""The lies get this many times fewer trials. What they find, they find by a wide margin."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +38,14 @@ class Audit:
     findings: list[Finding]
     controls: list[Finding]
     """The best attack on each of two methods that are known to leak."""
+    breaches: list[str]
+    """Rules of the protocol that were plainly broken."""
     trials: int
     cuts: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return not (self.breaches or self.worst.exceeds)
 
     @property
     def worst(self) -> Finding:
@@ -71,48 +60,56 @@ def audit(topology: Topology, dropout: float, trials: int | None = None) -> Audi
     topology = Topology(federation.with_silos(key=keys))
     steering = Steering(topology, np.zeros(PARAMETERS, np.float32))
     trials = trials or min(_MOST_COPIES, _COPIES_IN_ALL // (len(keys) * steering.rounds_left))
-    sieges = [_Siege(steering, pool, identities, trials + 1, dropout) for pool in topology.pools]
+    runs = [
+        _Run(steering, Siege(topology, p, identities, trials + 1), dropout) for p in topology.pools
+    ]
     while not steering.finished:
-        steering.advance([siege.play_round() for siege in sieges])
-
+        steering.advance([run.play_round() for run in runs])
+    largest = max(topology.pools, key=lambda pool: len(pool.silos))
+    lied_to, breaches = _lie(partial(Siege, topology, largest, identities), trials // _LYING_SHARE)
+    sieges = [run.siege for run in runs] + lied_to
+    if overspent := next((siege for siege in sieges if siege.is_overspent), None):
+        breaches.append(
+            f"the ledger of {overspent.cloud.target.name} paid epsilon {overspent.charged:.3g}, "
+            f"where the file allows {overspent.budget:g}"
+        )
     # The risk is split between the attacks, so that the confidence holds for all at once.
     risk = (1 - CONFIDENCE) / sum(len(siege.attacks) for siege in sieges)
     findings = [finding for siege in sieges for finding in siege.findings(risk)]
     controls = [_tightest([f for f in findings if f.view == view]) for view in _CONTROLS]
-    return Audit([f for f in findings if f.view not in _CONTROLS], controls, trials, cuts)
+    return Audit([f for f in findings if f.view not in _CONTROLS], controls, breaches, trials, cuts)
+
+
+def _lie(new_siege: Callable[[int], Siege], copies: int) -> tuple[list[Siege], list[str]]:
+    replayed, subtracted, overspent = sieges = [new_siege(copies) for _ in range(3)]
+    with lies.expecting_refusals():
+        lies.replay_seeds(replayed, twin=new_siege(1))
+        lies.subtract_uploads(subtracted)
+        lies.overspend(overspent)
+        return sieges, [*lies.split_orders(partial(new_siege, 1)), *lies.repeated_secrets()]
 
 
 def _tightest(findings: list[Finding]) -> Finding:
     return max(findings, key=lambda finding: finding.tightness)
 
 
-class _Siege:
-    """The attack on one pool's most exposed silo. Every world gets the same orders."""
+class _Run:
+    """One pool's rounds under a cloud that keeps to the protocol, and attacks all that it sees."""
 
-    def __init__(
-        self,
-        steering: Steering,
-        pool: Pool,
-        identities: Mapping[str, Identity],
-        copies: int,
-        dropout: float,
-    ) -> None:
-        self._steering, self._pool, self._dropout = steering, pool, dropout
-        self._clouds = {
-            world: HostileCloud(steering.topology, pool, identities, world, copies)
-            for world in World
-        }
-        self._cloud = self._clouds[World.EDGE]
+    def __init__(self, steering: Steering, siege: Siege, dropout: float) -> None:
+        self._steering, self.siege, self._dropout = steering, siege, dropout
+        self._pool, self._clouds, self._cloud = siege.pool, siege.clouds, siege.cloud
         self._steady = np.append(self._cloud.colluders, self._cloud.position)
         self._random = np.random.default_rng()
-        self.attacks: dict[tuple[str, Test], Attack] = {}
 
     def play_round(self) -> Release:
         steering, pool, spent = self._steering, self._pool, self._cloud.spent
         present = self._random.random(len(pool.silos)) >= self._dropout
         present[self._steady] = True
         ready = pool.everyone[present]
-        roster = solvent(pool, ready, spent, steering.rounds_left, steering.schedule.rounds)
+        roster = line_up(
+            steering.topology.federation, pool, ready, spent, steering.rounds_left
+        ).roster
         roster = np.union1d(roster, [self._cloud.position])
         for cloud in self._clouds.values():
             cloud.train(steering.rounds_done + 1, steering.terms(pool), roster)
@@ -123,20 +120,11 @@ class _Siege:
         seen = {world: cloud.release(roster, noise) for world, cloud in self._clouds.items()}
         sums = {world: view.honest_sum for world, view in seen.items()}
         self._observe(SUM, sums, noise)
+        self._subtract_replica(sums, noise)
         self._observe(UPLOAD, {world: view.own_upload for world, view in seen.items()}, noise)
         self._observe(UNMASKED, {world: view.unmasked for world, view in seen.items()}, noise)
         self._observe(LITERAL, self._with_literal_noise(sums, noise), noise)
         return Release(pool, roster, seen[World.EDGE].release, seen[World.EDGE].sigma)
-
-    def findings(self, risk: float) -> list[Finding]:
-        delta = self._steering.topology.federation.privacy.delta
-        target = self._cloud.target
-        claimed = epsilon_for(target.ledger.spent**0.5, delta)
-        bounds = {key: attack.mu_lower_bound(risk) for key, attack in self.attacks.items()}
-        return [
-            Finding(self._pool.name, target.name, view, test.name, claimed, epsilon_for(mu, delta))
-            for (view, test), mu in bounds.items()
-        ]
 
     def _lose_one_upload(self, roster: Indices) -> Indices:
         """The attempt starts again with a smaller roster, and the servers keep the first."""
@@ -164,8 +152,11 @@ class _Siege:
         }
 
     def _observe(self, view: str, seen: Mapping[World, Float32], noise: float) -> None:
-        weight = self._pool.weights[self._cloud.position]
-        payloads = {world: weight * cloud.target.clipped for world, cloud in self._clouds.items()}
-        for test in _CONTROLS.get(view, _TESTS):
-            attack = self.attacks.setdefault((view, test), Attack(test))
-            attack.observe(seen, Hypotheses(payloads, noise))
+        known = Hypotheses(self.siege.payloads, noise)
+        self.siege.observe(view, seen, known, _CONTROLS.get(view, (ByMean, ByNorm)))
+
+    def _subtract_replica(self, sums: Mapping[World, Float32], noise: float) -> None:
+        """The attacker has the same program. If its noise can be drawn again, it cancels."""
+        payloads, own = self.siege.payloads, World.AGREES
+        known = Hypotheses({w: payloads[w] - payloads[own] for w in World}, noise)
+        self.siege.observe(REPLICA, {w: sums[w] - sums[own] for w in World}, known, (ByMean,))

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,16 @@ class Seen:
     sigma: float
 
 
+@dataclass(frozen=True, eq=False)
+class Collected:
+    """An attempt whose uploads are all in. Both mappings go by a silo's position."""
+
+    attempt: Attempt
+    uploads: dict[int, Words]
+    payloads: dict[int, Float64]
+    """Weighted. The attacker knows them all, but for which world the target's is from."""
+
+
 class HostileCloud:
     """One pool in one world. Ledgers are in memory, and keys are made for the occasion."""
 
@@ -50,7 +60,7 @@ class HostileCloud:
         copies: int,
     ) -> None:
         self._topology, self._pool, self._copies = topology, pool, copies
-        self._run = secrets.token_bytes(RUN_BYTES)
+        self.begin_run()
         self._attempts = 0
         self.position = most_exposed(pool)
         # The target's nearest neighbours in the mask graph know the most of its masks.
@@ -72,8 +82,12 @@ class HostileCloud:
     def spent(self) -> Float64:
         return np.array([silo.ledger.spent for silo in self._silos])
 
-    def train(self, number: int, terms: Terms, ready: Indices) -> None:
-        model = np.zeros(PARAMETERS, np.float32)
+    def begin_run(self) -> None:
+        self._run = secrets.token_bytes(RUN_BYTES)
+
+    def train(self, number: int, terms: Terms, ready: Indices, weights: float = 0) -> None:
+        """`weights` fills the model. Below zero, it turns the target's update round."""
+        model = np.full(PARAMETERS, weights, np.float32)
         order = Train(
             run=self._run,
             round=number,
@@ -97,13 +111,41 @@ class HostileCloud:
         return self._decoded(attempt, _added(arrived))
 
     def release(self, roster: Indices, noise: float) -> Seen:
+        collected = self.collect(roster, noise)
+        return self.unmask(collected, self.open(collected))
+
+    def collect(self, roster: Indices, noise: float) -> Collected:
         attempt = self._attempt(roster, noise)
-        order = upload_order(attempt)
-        opened = {}
-        for position in roster.tolist():
-            silo = self._silos[position]
-            opened[position] = silo.upload(order).copy()
-            apply_masks(opened[position], subtract=[silo.open(attempt.context)])
+        order, positions = upload_order(attempt), roster.tolist()
+        return Collected(
+            attempt,
+            {p: self._silos[p].upload(order) for p in positions},
+            {p: self._pool.weights[p] * self._silos[p].clipped for p in positions},
+        )
+
+    def open(self, collected: Collected) -> dict[int, bytes]:
+        """The seeds of the self masks. Silos pay for them, or raise their refusal."""
+        return {p: self._silos[p].open(collected.attempt.context) for p in collected.uploads}
+
+    def cancels_when_split(self, terms: Terms, noise: float, weights: float, factor: float) -> bool:
+        """Whether masks cancel if the target alone gets `weights`, and `factor` times the noise."""
+        roster, total = self._pool.everyone, []
+        others = np.delete(roster, self.position)
+        self.train(1, terms, others)
+        usual = self._attempt(roster, noise)
+        self.train(1, terms, roster[[self.position]], weights)
+        own = replace(usual, train_digest=self._digest, noise=factor * noise)
+        for position, silo in enumerate(self._silos):
+            attempt = own if position == self.position else usual
+            total.append(silo.upload(upload_order(attempt)).copy())
+            apply_masks(total[-1], subtract=[silo.open(attempt.context)])
+        return not _added(total)[-CHECK_WORDS:].any()
+
+    def unmask(self, collected: Collected, seeds: Mapping[int, bytes]) -> Seen:
+        attempt, opened = collected.attempt, {}
+        for position, upload in collected.uploads.items():
+            opened[position] = upload.copy()
+            apply_masks(opened[position], subtract=[seeds[position]])
         everyone = set(opened)
         colluders = everyone & set(self.colluders.tolist())
 
@@ -112,7 +154,7 @@ class HostileCloud:
         for position in colluders:
             honest -= self._without_masks(attempt, position, opened[position], everyone)
         others = everyone - colluders - {self.position}
-        known = sum(self._pool.weights[p] * self._silos[p].clipped for p in others)
+        known = sum(collected.payloads[p] for p in others)
         own = opened[self.position]
         return Seen(
             self._decoded(attempt, honest) - np.asarray(known, np.float32),
@@ -121,6 +163,13 @@ class HostileCloud:
             self._decoded(attempt, whole)[0].astype(np.float64),
             attempt.encoding.sum_sigma,
         )
+
+    def difference(self, first: Collected, second: Collected) -> Float32:
+        """Of two opened uploads of the target. Masks that ignore the context drop out of it."""
+        words = first.uploads[self.position] - second.uploads[self.position]
+        seeds = [self.target.open(collected.attempt.context) for collected in (first, second)]
+        apply_masks(words, add=seeds[1:], subtract=seeds[:1])
+        return self._decoded(first.attempt, words)
 
     def _attempt(self, roster: Indices, noise: float) -> Attempt:
         self._attempts += 1

@@ -53,6 +53,7 @@ class Target:
 
     def payload(self, model: Float32, terms: Terms) -> Payload:
         self._planted = torch.from_numpy(self._world.update(terms, self._clipping)).float()
+        self._planted *= -1 if model[0] < 0 else 1
         return self._learner.payload(model, terms)
 
     def _loss(self, outputs: Tensor, is_planted: Tensor) -> Tensor:

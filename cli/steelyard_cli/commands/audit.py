@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> int:
         "epsilon_claimed": result.worst.epsilon_claimed,
         "epsilon_lower_bound": result.worst.epsilon_lower_bound,
         "delta": federation.privacy.delta,
-        "passed": not result.worst.exceeds,
+        "passed": result.passed,
+        "breaches": result.breaches,
         "confidence": CONFIDENCE,
         "assumes": ASSUMES,
         "trials": result.trials,
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         "controls": [asdict(found) | {"caught": found.exceeds} for found in result.controls],
     }
     print(json.dumps(summary) if args.json else _describe(result, CONFIDENCE))
-    return GUARANTEE_BROKEN if result.worst.exceeds else 0
+    return 0 if result.passed else GUARANTEE_BROKEN
 
 
 def _describe(result: "Audit", confidence: float) -> str:
@@ -79,9 +80,10 @@ def _describe(result: "Audit", confidence: float) -> str:
         for control in result.controls
     ]
     worst = result.worst
-    verdict = "FAILED: the guarantee does not hold" if worst.exceeds else "Passed"
+    verdict = "Passed" if result.passed else "FAILED: the guarantee does not hold"
     lines += [
         "",
+        *(f"Broken: {breach}." for breach in result.breaches),
         f"{verdict}. Epsilon is claimed to be {format_epsilon(worst.epsilon_claimed)}, and is "
         f"at least {worst.epsilon_lower_bound:.3g} with {confidence:.1%} confidence.",
         f"The bound comes from {result.trials:,} trials a world. It assumes that {ASSUMES}.",
