@@ -1,7 +1,7 @@
 """Private hierarchical federated learning.
 
 >>> import steelyard
->>> steelyard.simulate("federation.yaml", seeds=10).accuracy
+>>> steelyard.simulate("federation.yaml", seeds=10).scores
 >>> steelyard.run("federation.yaml", out="runs/first").load_model().predict("new.csv")
 """
 

@@ -1,0 +1,83 @@
+"""The defaults on real tables with a file for each site, as `steelyard init --test` sets them up."""
+
+import csv
+import gzip
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from experiments.common import data_options, print_table
+from steelyard.federation import Federation, parse_federation
+from steelyard.learning.scores import class_scores
+from steelyard.learning.simulator import Simulator
+from steelyard.learning.task import Rows
+from steelyard.starter import draft_federation
+
+LABELS = {"gusto": "day30", "adult": "income", "heart": "disease"}
+ARMS = {
+    "defaults": {},
+    "`schedule: channel`": {"privacy": {"schedule": "channel"}},
+    "`model: mlp`": {"task": {"model": "mlp"}},
+    "plain clipping": {"training": {"server_rate": 4}},
+}
+
+
+def split(data: Path, table: str, folder: Path) -> Federation:
+    by_site = defaultdict(list)
+    with gzip.open(data / "tables" / f"{table}.csv.gz", "rt") as file:
+        (_, *header), *rows = csv.reader(file)
+    for site, *cells in rows:
+        by_site[folder / f"{site}.csv"].append(cells)
+    for path, own in by_site.items():
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([header, *own])
+    given = {"test": folder / "test.csv", "label": LABELS[table]}
+    sites = sorted(by_site.keys() - {given["test"]})
+    return parse_federation(draft_federation(sites, folder, given, 0).text)
+
+
+def figures(logits: np.ndarray, test: Rows) -> list[float]:
+    labels = test.targets.numpy()
+    scores = class_scores(logits.astype(float), labels).values
+    slope = LogisticRegression(C=1e9).fit(logits[:, None], labels).coef_.item()
+    return [scores["auroc"], scores["log_loss"], scores["mean_risk"] / labels.mean(), slope]
+
+
+def results(federation: Federation, folder: Path, seeds: int) -> Iterator[list[object]]:
+    for arm, changes in ARMS.items():
+        simulator, runs = Simulator(federation.changed(**changes), folder), []
+        test = simulator.testbed.test
+        for seed in range(seeds):
+            run = simulator.start(seed)
+            run.finish()
+            runs.append(figures(run.result()(test.inputs).detach().diff().ravel().numpy(), test))
+        yield [arm, *np.mean(runs, axis=0)]
+    silos = simulator.deal(0).values()
+    pooled = LogisticRegression(max_iter=1000).fit(
+        np.concatenate([rows.inputs for rows in silos]),
+        np.concatenate([rows.targets for rows in silos]),
+    )
+    yield ["pooled, no privacy", *figures(pooled.decision_function(test.inputs), test)]
+
+
+def all_results(data: Path, seeds: int) -> Iterator[list[object]]:
+    for table in LABELS:
+        with tempfile.TemporaryDirectory() as folder:
+            for arm, *found in results(split(data, table, Path(folder)), Path(folder), seeds):
+                yield [f"`{table}`", arm, *(f"{value:.3f}" for value in found)]
+
+
+def main() -> None:
+    parser = data_options(__doc__)
+    parser.add_argument("--seeds", type=int, default=20)
+    args = parser.parse_args()
+    header = ["table", "setting", "AUROC", "log-loss", "mean risk over the rate", "slope"]
+    print_table(header, all_results(args.data, args.seeds))
+
+
+if __name__ == "__main__":
+    main()
