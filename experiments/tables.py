@@ -1,4 +1,4 @@
-"""The defaults on real tables with a file for each site, as `steelyard init --test` sets them up."""
+"""The defaults on real tables with a file for each site, as `init --test` sets them up."""
 
 import csv
 import gzip

@@ -150,7 +150,7 @@ def _input_names(table: Table) -> list[str]:
 
 
 def _shared_names(own: Sequence[Records]) -> list[str]:
-    """Only what heads a column in every silo's file, and so is surely no cell of one of them."""
+    """Only what heads a column in every silo's file. One silo's own row seldom does."""
     tables = [records for records in own if isinstance(records, Table)]
     if names := [n for n in _input_names(tables[0]) if all(table.has(n) for table in tables)]:
         return names

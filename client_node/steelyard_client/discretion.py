@@ -13,6 +13,7 @@ from steelyard.bundle import Bundle
 from steelyard.errors import InputError, SteelyardError
 
 _SEE_CHECK = "A serving silo logs nothing from its data: run `steelyard check` on its folder."
+_OWN_PACKAGES = "steelyard", "steelyard_cli", "steelyard_client"
 _DATA_LOGGER = "steelyard.data"
 
 
@@ -24,7 +25,7 @@ def keep_values_out_of_logs() -> None:
 def _without_values(record: logging.LogRecord) -> bool:
     if record.name == _DATA_LOGGER:
         message = f"the reader has a notice about the data. {_SEE_CHECK}"
-    elif not record.name.startswith(("steelyard.", "steelyard_")):
+    elif record.name.partition(".")[0] not in _OWN_PACKAGES:
         line = f"{record.pathname}:{record.lineno}"
         message = f"a library or the task wrote a message, at {line}. {_SEE_CHECK}"
     else:

@@ -45,6 +45,7 @@ from steelyard_client.uplink import Frames, Job, Uplink
 _LEDGER_THREADS = 2  # one works while the other waits for the disk
 _DESCRIPTORS = 4  # of one silo: its ledger, that one's journal and lock, and its link
 _COMPLAINT_SECONDS = 60
+_SETTLING_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +104,7 @@ class HostedSilo:
         log.info("dialling the aggregator at %s", self._address)
         async with stay_attached(self._address, credentials, federation, self._aggregator, spoke):
             while self._stay or not self.uplink.finished:
-                if job := None if stop.requested else self.uplink.next_job():
+                if job := self.uplink.next_job(stop.requested):
                     await self._work(job, workers)
                 else:
                     self._news.clear()
@@ -181,14 +182,22 @@ async def serve_silos(
                 member.renewal.tend()
             await asyncio.wait(running[-1:], timeout=TICK_SECONDS)
         if stop.requested:
-            # A seed that has been paid for must still go out, or its pool loses the round.
-            await asyncio.to_thread(workers.releasing.shutdown)
-            await asyncio.sleep(TICK_SECONDS)
+            await _give_up_seeds([member.uplink for member in hosted])
             for task in running:
                 task.cancel()
+            workers.releasing.shutdown()  # so that no ledger is left amid a transaction
             return
     if all(m.silo.refusals[Reason.REASON_BUDGET] and not m.silo.round for m in hosted):
         raise BudgetError(f"{bundles[0].ledger_path}: the budget is spent, so nothing was sent.")
+
+
+async def _give_up_seeds(uplinks: list[Uplink]) -> None:
+    """Leaving between Upload and Open would cost the pool a round that it has paid for."""
+    give_up, owing = time.monotonic() + _SETTLING_SECONDS, True
+    while owing and time.monotonic() < give_up:
+        await asyncio.sleep(TICK_SECONDS / 2)
+        owing = any(uplink.owes_seed and not uplink.outbox.closed for uplink in uplinks)
+    await asyncio.sleep(TICK_SECONDS)  # for the last seed to go out
 
 
 def _metrics(hosted: list[HostedSilo]) -> Iterator[Metric]:

@@ -55,6 +55,8 @@ class Uplink:
     ) -> None:
         self.silo, self._unfinished = silo, unfinished or UnfinishedRun()
         self.finished = False
+        self.owes_seed = False
+        """It has sent an upload, for which its peers may be paying."""
         self._wake = wake
         self.outbox = Outbox()
         self.outbox.close()
@@ -96,12 +98,16 @@ class Uplink:
             case _:
                 raise ProtocolError("it sent an order that is not for a silo")
 
-    def next_job(self) -> Job | None:
+    def next_job(self, stopping: bool = False) -> Job | None:
+        """A silo that is stopping only opens what it has sent."""
+        if stopping:
+            return self._jobs.pop(Slot.OPEN, None)
         return self._jobs.pop(min(self._jobs)) if self._jobs else None
 
     def _begin(self, train: Train) -> None:
         self.finished = False
         if train != self._model.train:
+            self.owes_seed = False
             self._jobs.clear()
             self.outbox.drop_from(Slot.TRAIN)
             self._model = IncomingModel(train, train.parameters if self.silo.expects(train) else 0)
@@ -125,11 +131,13 @@ class Uplink:
         return [Report(ready=ready).SerializeToString()]
 
     def _upload(self, order: Upload) -> Frames:
+        self.owes_seed = True
         words = self.silo.upload(order)
         return chunk_frames(Report, order.context, [words], order.offset, self._chunk_bytes)
 
     def _open(self, context: bytes, train: Train) -> Frames:
         seed = Seed(context=context, seed=self.silo.open(context))
+        self.owes_seed = False
         rounds = self.silo.topology.federation.rounds
         self._unfinished.paid_for(train.run[:RUN_BYTES], train.round == rounds)
         return [Report(seed=seed).SerializeToString()]

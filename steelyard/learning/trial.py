@@ -35,7 +35,7 @@ def try_task(
 ) -> str:
     """Says what it found, or raises with the cause."""
     module = build_for_training(task, training_device(federation))
-    model, unscored = read_parameters(module), test and not evaluate(task, module, test)
+    model = read_parameters(module)
     by_record = federation.privacy.unit == "record"
     trial = (_RecordTrial if by_record else _SiloTrial)(federation, task, module)
     slowest, moved = 0.0, False
@@ -52,6 +52,10 @@ def try_task(
         )
     if slowest > federation.training.deadline:
         raise InputError(f"training.deadline: a round took {slowest:.3g} seconds here. Raise it.")
+    write_parameters(module, model)
+    if test and not outputs_of(module, test.inputs).isfinite().all():
+        raise InputError("task.model: it gives NaN or infinity on the test rows, so has no score.")
+    unscored = test and not evaluate(task, module, test)
     layout = layout_digest(module, task.meaning).hex()[:16]
     return (
         f"{len(model):,} trainable parameters, layout {layout}; a round trained in {slowest:.2g} s"

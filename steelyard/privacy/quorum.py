@@ -50,7 +50,7 @@ def line_up(
     exhausted = paces < _EXHAUSTED
     exhausted[list(broke)] = True
     ready = ready[~exhausted[ready]]
-    usual = min(1.0, float(np.median(paces[ready]))) if len(ready) else 0.0
+    usual = min(1.0, _kept_by_half(paces[ready], pool.weights[ready])) if len(ready) else 0.0
     keeps_pace = paces[ready] >= _LAGGING * usual
     roster, lagging = ready[keeps_pace], ready[~keeps_pace]
     able = ~exhausted
@@ -61,12 +61,14 @@ def line_up(
     return Lineup(roster, np.flatnonzero(exhausted), lagging, quorum, attendance)
 
 
-def needed_share(federation: Federation) -> float:
-    """Of the weight that can pay."""
-    return min(0.5, federation.training.quorum)
+def _kept_by_half(paces: Float64, weights: Float64) -> float:
+    """The highest pace that half of the weight can keep, so that most of it never sits out."""
+    order = np.argsort(-paces)
+    heavier = weights[order].cumsum()
+    return float(paces[order[np.searchsorted(heavier, heavier[-1] / 2)]])
 
 
 def is_enough(federation: Federation, pools: Sequence[Attendance]) -> bool:
     """With less, a few silos would spend their budgets on a model of their own rows alone."""
     present, able = map(sum, zip(*pools, strict=True))
-    return bool(present >= needed_share(federation) * able * (1 - 1e-9))
+    return bool(present >= min(0.5, federation.training.quorum) * able * (1 - 1e-9))

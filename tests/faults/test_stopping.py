@@ -30,7 +30,7 @@ def signal_itself_and_swallow_cancellations():
             await wait(event)
 
     asyncio.Event.wait = deaf
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal_itself()
 
 
 def test_no_round_begins_after_a_stop_even_if_cancellations_are_swallowed(new_cluster):
@@ -50,3 +50,16 @@ def test_a_signal_ends_a_silo_that_is_still_reading_its_data(new_cluster, tmp_pa
     cluster.wait(stuck.reached)
     os.kill(cluster.processes["a-1"].pid, number)
     assert cluster.exit_code("a-1") == 0
+
+
+def signal_itself():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def test_a_silo_that_is_stopped_after_its_upload_still_opens_it(new_cluster):
+    cluster = new_cluster({"a": 3}, grace=1)
+    cluster.start("a-1", Trap("after", "steelyard_client.silo.Silo.upload", signal_itself))
+    cluster.start_rest()
+    assert cluster.exit_code("a-1") == 0
+    cluster.finish()
+    assert cluster.turnout == [3, 3, 2]

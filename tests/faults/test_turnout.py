@@ -88,6 +88,37 @@ def test_a_silo_that_sits_out_to_keep_pace_is_not_said_to_be_broke(tmp_path):
     assert run.cloud.participation.summary(4)["missed"] == {"a-1": 2}
 
 
+def light_and_heavy():
+    return [{"name": name, "rows": 9000 if name == "large" else 100} for name in ("large", *"xyz")]
+
+
+def test_a_heavy_silo_with_little_left_sets_the_pace_and_does_not_sit_out(tmp_path):
+    run = Federated(tmp_path, {"a": light_and_heavy()}, privacy={"unit": "record"}, rounds=6)
+    spend(run.ledgers["large"], 0.7)
+    assert run.finish().turnout == [4] * 6
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+@pytest.mark.parametrize("pools", [1, 2])
+def test_a_restored_cloud_skips_paid_rounds_without_charging_the_few_who_missed_them(
+    tmp_path, pools, comes_back
+):
+    silos, light = light_and_heavy(), "yz"
+    regions = {"a": silos} if pools == 1 else {"a": silos[:2], "b": silos[2:]}
+    run = Federated(tmp_path / "live", regions, privacy={"unit": "record"}, rounds=6)
+    run.run(lambda: run.turnout)
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    for name in light:
+        run.stop_silo(name)
+    run.run(lambda: len(run.turnout) == 4)
+    for name in light * comes_back:
+        run.start_silo(name)
+    run.start_cloud(tmp_path / "backup")
+    assert run.finish().turnout[4:] == [2 + 2 * comes_back] * 2
+    if pools == 1:
+        assert run.turnout[1:4] == [0, 0, 0]
+
+
 def test_silos_keep_their_budgets_for_a_run_that_is_unfinished(tmp_path):
     run = Federated(tmp_path / "first", {"a": 2, "b": 1}, rounds=5)
     run.run(lambda: len(run.turnout) == 2)

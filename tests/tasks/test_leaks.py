@@ -1,5 +1,6 @@
 """A silo's values reach neither a shared file nor a serving silo's log."""
 
+import re
 import subprocess
 
 import pytest
@@ -58,9 +59,23 @@ def test_a_real_header_may_share_a_word_with_its_column(tmp_path, capsys, named)
     assert list(load_federation(tmp_path / "federation.yaml").task.columns) == header[:3]
 
 
-def test_columns_may_be_called_by_years(tmp_path, capsys):
-    rows = [[2019, 2020, 2021, "fraud"], *([n, n % 7, n % 5, n % 2] for n in range(40))]
+@pytest.mark.parametrize("cell", ["unknown", "NA", ">89", "<0.01", "not recorded", ""])
+@pytest.mark.parametrize("later", [[], [9], [2_500]], ids=str)
+def test_nor_one_that_has_a_word_for_a_number(tmp_path, capsys, cell, later):
+    rows = [[f"Holder {n}", f"{n}.5", "fraud" if n in [0, *later] else "ok"] for n in range(3_000)]
+    rows[0][1] = cell
+    assert "header row" in init(tmp_path, capsys, {"a": rows}, code=2).err
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], [2020, 2010, 1990], [400.5, 401.2, 403.9]], ids=str)
+def test_columns_may_be_called_by_numbers(tmp_path, capsys, names):
+    rows = [[*names, "fraud"], *([n % 9, n % 7, n % 5, "ny"[n % 2]] for n in range(40))]
     init(tmp_path, capsys, {"a": rows}, code=0)
+
+
+def test_a_word_above_sentences_is_a_header(tmp_path, capsys):
+    rows = [[f"please send {n} coins today", ["ok", "fraud"][n % 2]] for n in range(40)]
+    init(tmp_path, capsys, {site: [["text", "fraud"], *rows] for site in "ab"}, code=0)
 
 
 NOSY_TASK = """
@@ -71,7 +86,7 @@ class Nosy(nn.Linear):
     def forward(self, inputs):
         if inputs.abs().max() > 9:
             warnings.warn(f"a warning of SECRET {inputs}")
-            logging.getLogger("task").warning("a line of SECRET %s", inputs)
+            logging.getLogger("steelyard_task").warning("a line of SECRET %s", inputs)
             raise ValueError(f"an error of SECRET {inputs}")
         return super().forward(inputs)
 
@@ -137,3 +152,14 @@ def test_nor_when_its_data_stops_it(tmp_path):
     done = steelyard("client", real_silo(tmp_path, "silo", spoil_all) / "silos/x", code=2)
     assert "SECRET" not in done.stdout + done.stderr
     assert "site.csv: its rows cannot be used" in done.stderr
+
+
+def test_nor_when_its_loader_exits_with_a_row(tmp_path):
+    silo = real_silo(tmp_path, "silo", lambda rows: None) / "silos/x"
+    (silo / "own.py").write_text("import sys\nload = lambda path: sys.exit('SECRET')")
+    text = (silo / "federation.yaml").read_text()
+    own = "task: {model: task.py:build, loader: own.py:load}\n"
+    (silo / "federation.yaml").write_text(re.sub(r"task:\n( .*\n)+", own, text))
+    done = steelyard("client", silo, code=2)
+    assert "SECRET" not in done.stdout + done.stderr
+    assert "its rows cannot be used" in done.stderr

@@ -16,6 +16,13 @@ class InAPair(nn.Linear):
     def forward(self, inputs):
         return super().forward(inputs), inputs
 
+class NanWhenScored(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs) / self.training
+
+def unscorable():
+    return NanWhenScored(6, 2)
+
 def of_nans():
     return nn.Linear(6, 2).apply(lambda layer: layer.bias.data.fill_(torch.nan))
 
@@ -95,6 +102,7 @@ def no_signal_handlers(monkeypatch):
         ("silo", {"train": "broken"}, "no such column"),
         ("silo", {"train": "diverging"}, "NaN or infinity"),
         ("silo", {"model": "of_nans"}, "NaN or infinity"),
+        ("silo", {"model": "unscorable"}, "on the test rows"),
         ("silo", {"train": "idle"}, "left the model as it was"),
         ("silo", {"model": "paired", "loss": "of_the_first"}, "the module gives a tuple"),
         ("record", {"loss": "squeezed"}, "every row"),

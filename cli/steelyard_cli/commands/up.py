@@ -58,6 +58,8 @@ def bring_up(
     print(f"Joined:   {describe_participation(report)}")
     if report["result"]:
         print(f"Learned:  {learned(report['result'])}")
+    else:
+        print("Learned:  not scored. That takes rows in `task.test`, and outputs that fit them")
     print(f"Promised: {guarantee(report)}")
     print(f"Saved:    {out / MODEL}, {out / REPORT} and {out / PAGE}")
     return report

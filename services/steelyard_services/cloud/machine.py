@@ -189,6 +189,8 @@ class Cloud:
 
     def _has_enough(self, now: float) -> bool:
         """Whether the pools that are done are enough. If not, their sums wait for the others."""
+        if any(pool_round.has_paid_before for pool_round in self.pools.values()):
+            return True  # no wait brings this round back
         pools = [
             r.attendance(now) if r.step is Step.DONE else r.attendance(now)._replace(present=0)
             for r in self.pools.values()

@@ -1,5 +1,6 @@
 """The cloud's use of torch: the starting model, its accuracy, and the files that users get."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _REFRESH_SECONDS = 30
 # each second, earns the writing of this many entries.
 _ENTRIES_A_ROUND, _ENTRIES_A_SECOND = 64, 256
 
+log = logging.getLogger(__name__)
+
 
 class Outputs:
     def __init__(self, bundle: Bundle, out: Path) -> None:
@@ -31,6 +34,8 @@ class Outputs:
         self.widths = self._task.widths
         # Before round 1, so that a model that cannot be scored has cost nothing.
         self._start = tasks.evaluate(self._task, self._module, self._test)
+        if self._test and not self._start:
+            log.warning("the model's outputs do not fit the test rows' labels, so it gets no score")
         self._scores: Scores | None = None
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         self._reported = 0, time.monotonic()

@@ -92,6 +92,10 @@ class PoolRound:
         return f"it has no quorum ({self.absences})" if self.stalled else self._failure
 
     @property
+    def has_paid_before(self) -> bool:
+        return self.step is Step.DONE and not self.charged
+
+    @property
     def is_out_of_budget(self) -> bool:
         return self.absences.count(OUT_OF_BUDGET) == len(self._silos)
 
@@ -148,8 +152,8 @@ class PoolRound:
     def attendance(self, now: float) -> Attendance:
         if self.step is Step.TRAIN:
             return self._roll_call.take(now).lineup.attendance
-        if self.attempt is None or (self.step is Step.DONE and not self.charged):
-            return Attendance(0, 0)  # it has paid for this round before
+        if self.attempt is None or self.has_paid_before:
+            return Attendance(0, self._able)
         roster = self.attempt.roster
         if not self.charged:
             roster = roster[[self._silos[position].online for position in roster.tolist()]]
@@ -173,20 +177,19 @@ class PoolRound:
         if turnout.awaited:
             return
         lineup = turnout.lineup
-        lacking = lineup.quorum - len(lineup.roster)
+        lacking, self._able = lineup.quorum - len(lineup.roster), lineup.attendance.able
         if self._attempts == MAX_ATTEMPTS:
             self.absences.add(f"{MAX_ATTEMPTS} attempts each lost a silo", "the pool")
             self.stalled = True
         elif lacking <= 0 and is_enough():
-            self.left_out, self._able = str(self.absences) or None, lineup.attendance.able
+            self.left_out = str(self.absences) or None
             self._begin_attempt(lineup.roster, now)
-        elif lacking <= 0:
-            self.absences.add(TOO_FEW, "the others")
-            self.stalled = True
-        elif lacking <= self.absences.count(PAID_BEFORE):
+        elif max(1, lacking) <= self.absences.count(PAID_BEFORE):
             # The cloud was restored from a backup. No wait brings this round back.
             self._give_up(f"its silos will not pay twice ({self.absences})", now)
         else:
+            if lacking <= 0:
+                self.absences.add(TOO_FEW, "the others")
             self.stalled = True
 
     def _begin_attempt(self, roster: Indices, now: float) -> None:

@@ -69,7 +69,7 @@ def blaming(key: str, reference: str) -> Iterator[None]:
         yield
     except SteelyardError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _files]
         where = f" at {lines[-1].filename}, line {lines[-1].lineno}" if lines else ""
         cure = " Install it on this machine." if isinstance(error, ModuleNotFoundError) else ""

@@ -4,44 +4,52 @@ A label whose values include its own name, such as `fraud`, makes a row of data 
 Its cells would then be copied into shared files, as the names of columns.
 """
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
 from steelyard.errors import InputError
 from steelyard.learning.tasks.numbers import read_number, read_numbers
 from steelyard.learning.tasks.table import Table
-from steelyard.learning.tasks.words import key_of
+from steelyard.learning.tasks.words import MISSING, key_of, name_key
 
 _JUDGED_ROWS, _JUDGED_COLUMNS = 2_000, 200
+_NO_NUMBER = re.compile(r"\W.*|(unk|none|miss|not\b|no\b|refus|pend|other|n\.?[ad]\b).*")
+"""What people type in place of a number: `<0.5`, `unknown`, `not recorded`."""
 
 
 def refuse_doubtful_header(table: Table) -> None:
-    """A name above numbers speaks for a header. One that could be its column's value, against."""
-    sheet = table.sheet
-    names = dict(list(enumerate(sheet.names))[:_JUDGED_COLUMNS])
-    numeric = {at: read_number(name, table.mark) for at, name in names.items()}
-    numeric = {at: value for at, value in numeric.items() if np.isfinite(value)}
-    steps = np.diff(list(numeric.values()))
-    numbered = len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0])  # as years are
-    sure = doubts = 0.0
-    for at, name in names.items():
-        cells = sheet.columns[at].take(table.inputs[:_JUDGED_ROWS])
-        if at in numeric:
-            doubts += not numbered
-        elif key_of(name) in (values := set(map(key_of, cells.unique().to_pylist()))):
-            doubts += bool(name)
-        elif _holds_numbers(cells, table) if name else at == 0:  # pandas leaves its index unnamed
-            sure += 1
-        elif len(values) < len(cells) / 5:
-            sure += 0.5  # a category that no other row has
-    if doubts > sure or (sheet.follows_rows and sure < 1):
+    """If the label's name could be one of its values, the other columns must show a header."""
+    labels = {name_key(value) for value in table.distinct(table.label)[0]} - MISSING
+    if name_key(table.label) not in labels and len(labels) != 1:
+        return
+    sheet, label = table.sheet, table.position(table.label)
+    evidence = sum(
+        _evidence(name, at, sheet.columns[at].take(table.inputs[:_JUDGED_ROWS]), table)
+        for at, name in enumerate(sheet.names[:_JUDGED_COLUMNS])
+        if at != label
+    )
+    if evidence < 1 + sheet.follows_rows:
         raise InputError(
-            f"{table.source}: line {sheet.body.start - 1} looks like a row of data, so the file "
-            "may have no header row, or one that is a cell short, as R writes it. Give it a whole "
-            "one, or name all its columns in `task.header` (with `init`, as in --header a,b,c)."
+            f"{table.source}: line {sheet.body.start - 1} could be a row of data, so the file may "
+            "have no header row, or one that is a cell short, as R writes it. Name all its columns "
+            "in `task.header` (with `init`, as in --header a,b,c), whether it has one or not."
         )
 
 
-def _holds_numbers(cells: pa.ChunkedArray, table: Table) -> bool:
-    values = read_numbers(cells, table.mark)
-    return bool(np.isfinite(values).sum() > np.isinf(values).sum())
+def _evidence(name: str, position: int, cells: pa.ChunkedArray, table: Table) -> float:
+    """How much one cell speaks for its row being the header."""
+    values = [key_of(value) for value in cells.unique().to_pylist()]
+    if key_of(name) in values or (name and key_of(name) in MISSING):
+        return 0
+    if not name:
+        return position == 0  # pandas leaves its index unnamed
+    if np.isfinite(read_number(name, table.mark)):
+        return -1
+    numbers = read_numbers(cells, table.mark)
+    if np.isfinite(numbers).sum() > np.isinf(numbers).sum():
+        return not _NO_NUMBER.fullmatch(key_of(name))
+    if len(values) < len(cells) / 5:
+        return 0.5  # a category that no other row has
+    return " " not in name and bool(np.median([value.count(" ") for value in values]) >= 3)
