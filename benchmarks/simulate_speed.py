@@ -22,7 +22,7 @@ SEVERE = 60, 20, 8, 4, 4
 CASES: dict[str, dict[str, Any]] = {
     "96 silos, linear head": {},
     "96 silos, MLP of 64": {"task": {"model": "mlp"}},
-    "96 silos, unit: record": {"privacy": {"unit": "record"}},
+    "96 silos, unit: record": {"privacy": {"unit": "record"}, "training": {"rounds": 10}},
     "96 silos, schedule: channel": {"privacy": {"schedule": "channel"}},
     "1,000 silos in 50 regions": {"regions": {f"r{number}": 20 for number in range(50)}},
 }

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
 from steelyard.federation import Federation
@@ -31,12 +30,13 @@ def class_errors(logits: Tensor, labels: Tensor) -> Tensor:
     """
     chances = logits.softmax(0)
     # The residual of label k is the chances less 1 at k. This is 1 over its length.
-    squares = torch.add(chances.square().sum(0) + 1, chances, alpha=-2)
-    scales = squares.clamp(min=_SHORTEST_RESIDUAL**2).rsqrt()
-    pulls, own = chances * scales, scales.gather(0, labels)
-    mean = chances * pulls.sum(0) - pulls
-    errors = (chances * own).scatter_add(0, labels, -own) - mean
-    return errors / (1 + mean.square().sum(0).sqrt())
+    scales = (chances * -2).add_((chances * chances).sum(0) + 1)
+    scales = scales.clamp_min_(_SHORTEST_RESIDUAL**2).rsqrt_()
+    own = scales.gather(0, labels)
+    pulls = scales.mul_(chances)
+    mean = (chances * pulls.sum(0)).sub_(pulls)
+    errors = chances.mul_(own).scatter_add_(0, labels, -own).sub_(mean)
+    return errors.div_(1 + mean.mul_(mean).sum(0).sqrt_())
 
 
 def quantity_errors(outputs: Tensor, targets: Tensor, bound: float) -> Tensor:
