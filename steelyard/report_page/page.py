@@ -1,7 +1,7 @@
 """Filling the page's template from the content of `report.json`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist
@@ -17,7 +17,7 @@ from steelyard.wording import SCORE_NAMES, counted, describe_participation, form
 
 PAGE = "report.html"
 
-_MOST_ROUNDS = 200
+MOST_ROUNDS = 200
 _MOST_POOLS = 100
 
 Entry = Mapping[str, Any]
@@ -36,16 +36,16 @@ class PoolNoise:
         return self.own / math.sqrt(self.silos)
 
 
-def render_page(report: Entry) -> str:
-    """Every name in `report` is escaped, and so stays text."""
+def render_page(report: Entry, rounds: Sequence[Entry] | None = None) -> str:
+    """Every name in `report` is escaped, and so stays text. `rounds` are those to draw."""
     planned, pools, result = (
         report["rounds_planned"],
         report["pools"][:_MOST_POOLS],
         report["result"],
     )
     mu = mu_for(report["epsilon_budget"], report["delta"])
-    drawn = set(even_picks(len(report["rounds"]), _MOST_ROUNDS))
-    rounds = [entry for at, entry in enumerate(report["rounds"]) if at in drawn]
+    if rounds is None:
+        rounds = [report["rounds"][at] for at in even_picks(len(report["rounds"]), MOST_ROUNDS)]
     lead = next(iter(result["scores"])) if result else None
     scores, epsilons, disagreement, noise = [], [], [], {}
     for entry in rounds:

@@ -57,3 +57,8 @@ def test_a_large_photograph_is_decoded_smaller(tmp_path):
     Image.new("L", (8_000, 6_000), 128).save(tmp_path / "large.jpg")
     image = open_image(tmp_path / "large.jpg")
     assert MAX_PIXELS / 4 < image.width * image.height <= MAX_PIXELS
+
+
+def test_a_header_of_millions_of_cells(tmp_path):
+    (tmp_path / "x.csv").write_text(2 * ("x," * 2_000_000 + "outcome\n"))
+    assert "has over 20,000 columns" in refusal(tmp_path, "{data: x.csv, label: outcome}")

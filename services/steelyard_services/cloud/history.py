@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.errors import StorageError
+from steelyard.thinning import even_picks
 
 Entry = dict[str, Any]
 
@@ -40,6 +41,11 @@ class History:
 
     def __iter__(self) -> Iterator[Entry]:
         return map(json.loads, self.lines())
+
+    def sample(self, most: int) -> list[Entry]:
+        """At even steps. Only these are parsed."""
+        picks = set(even_picks(self.rounds, most))
+        return [json.loads(line) for at, line in enumerate(self.lines()) if at in picks]
 
     def lines(self) -> Iterator[bytes]:
         if self.rounds:

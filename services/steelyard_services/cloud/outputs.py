@@ -11,7 +11,7 @@ from steelyard.learning import tasks
 from steelyard.learning.modules import build_for_training
 from steelyard.learning.parameters import layout_digest, read_parameters, write_parameters
 from steelyard.learning.scores import Scores
-from steelyard.report_page import PAGE, render_page
+from steelyard.report_page import MOST_ROUNDS, PAGE, render_page
 from steelyard_services.cloud.history import Entry
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.report import build_report, write_report
@@ -84,5 +84,7 @@ class Outputs:
             bundle = self._bundle
             tasks.save_model(bundle.federation, bundle.folder, self._module, self._out / MODEL)
         report = self.publish_report(cloud, status)
-        write_file(self._out / PAGE, render_page(report).encode())
+        write_file(
+            self._out / PAGE, render_page(report, cloud.history.sample(MOST_ROUNDS)).encode()
+        )
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS

@@ -149,6 +149,7 @@ def _find_header(lines: list[str], names: Collection[str]) -> Header:
         delimiters = _steadiest_delimiter(opening)
         widths = Counter(_filled(cells) for cells, _ in _records(opening, delimiters))
         least = max((width for width in widths if width > 1), key=widths.__getitem__, default=1)
+    least = min(least, MAX_COLUMNS)  # only that many cells of a row are looked at
     rows = [(*_record(opening, start, d), d) for start in range(len(opening)) for d in delimiters]
     best: tuple[tuple[int, int], Header] = (0, 0), ([], ",", 0)
     for cells, end, delimiter in sorted(rows, key=lambda row: row[1]):
