@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import re
 import statistics
 import sys
 import tempfile
@@ -13,18 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from steelyard.bundle import REPORT
 from tests.faults.rig.cluster import Cluster
+from tests.faults.stops import rounds_saved
 
 MEAN_ROUNDS_BETWEEN_KILLS = 15
 MAY_GROW = {"MiB": 8, "descriptors": 3, "threads": 3}
-
-
-def rounds_done(cluster):
-    """Without parsing a report that grows to megabytes."""
-    path = cluster.out / REPORT
-    found = re.findall(rb'{"round": (\d+)', path.read_bytes()[-4000:]) if path.exists() else []
-    return int(found[-1]) if found else 0
 
 
 def usage(pid):
@@ -43,8 +35,8 @@ def soak(cluster, rng):
     cluster.start_rest()
     done = 0
     while (goal := done + 1 + int(rng.expovariate(1 / MEAN_ROUNDS_BETWEEN_KILLS))) < rounds - 20:
-        cluster.wait(lambda: rounds_done(cluster) >= goal, 600)
-        done = rounds_done(cluster)
+        cluster.wait(lambda: rounds_saved(cluster.out) >= goal, 600)
+        done = rounds_saved(cluster.out)
         if done >= rounds - 20:
             break
         for name in "cloud", "b", "b-1":
