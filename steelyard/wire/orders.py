@@ -10,6 +10,8 @@ from steelyard.masking.digest import digest
 from steelyard.wire.v1.round_pb2 import Reason, Train, Upload
 
 RUN_BYTES = 16
+SUBJECT_BYTES = 32
+"""Of a digest or a context."""
 
 
 def vector_hash(vector: Float32 | None) -> bytes:

@@ -36,7 +36,7 @@ def broken(module, rows):
     raise KeyError("age")
 
 def flaky(module, rows, calls=[]):
-    calls.append(module.bias.data.add_(1))
+    calls.append(module[1].bias.data.add_(1))
     if len(calls) % 3 == 0:
         broken(module, rows)
 """

@@ -8,7 +8,7 @@ from steelyard.federation import Federation
 from steelyard.masking.encoding import CHECK_WORDS, word_type
 from steelyard.masking.masks import SEED_BYTES, apply_masks
 from steelyard.wire.incoming import IncomingModel
-from steelyard.wire.orders import RUN_BYTES
+from steelyard.wire.orders import RUN_BYTES, SUBJECT_BYTES
 from steelyard.wire.streaming import (
     MAX_PARAMETERS,
     Outbox,
@@ -135,6 +135,9 @@ class Aggregator:
     def _begin_round(self, train: Train) -> None:
         if not 0 < train.parameters <= MAX_PARAMETERS:
             raise ProtocolError(f"a model may have 1 to {MAX_PARAMETERS:,} parameters")
+        # It would be echoed in every status, and the cloud would drop each new link for it.
+        if len(train.digest) > SUBJECT_BYTES:
+            raise ProtocolError("its digest is too long")
         self._finish = None
         if train == self._model.train:
             return
@@ -158,6 +161,7 @@ class Aggregator:
         extra_words = collect.words - self._model.train.parameters - CHECK_WORDS
         if (
             collect.upload.digest != self._model.train.digest
+            or len(collect.upload.context) > SUBJECT_BYTES
             or collect.word_bytes not in (2, 4)
             or extra_words not in (0, 1)
             or not self.silos.issuperset(collect.silos)
@@ -251,7 +255,7 @@ class Aggregator:
                 self._unmask(peer, report.seed, collection)
             case "refusal":
                 link.refusal = Refusal(
-                    subject=report.refusal.subject[:32], reason=report.refusal.reason
+                    subject=report.refusal.subject[:SUBJECT_BYTES], reason=report.refusal.reason
                 )
                 self._answered(peer)
             case "ready" | "chunk" | "seed":

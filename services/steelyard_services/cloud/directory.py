@@ -10,13 +10,12 @@ import numpy as np
 from steelyard.arrays import Float64
 from steelyard.federation.topology import Pool, Topology
 from steelyard.masking.keys import KEY_BYTES, SIGNATURE_BYTES, UntrustedKeyError, verify_key
-from steelyard.wire.orders import REASONS, RUN_BYTES
+from steelyard.wire.orders import REASONS, RUN_BYTES, SUBJECT_BYTES
 from steelyard.wire.streaming import Outbox, ProtocolError
 from steelyard.wire.v1.round_pb2 import Hello, Member, Reason, Status
 
 _MAX_SPENT = 1e4  # beyond any budget
 _PATIENCE = 6  # times `grace`
-_SUBJECT_BYTES = 32
 _BENCH_ROUNDS = 10
 
 log = logging.getLogger(__name__)
@@ -112,7 +111,7 @@ class Directory:
             silo = self.silos.get(member.name)
             if silo is None or silo.region != region:
                 raise ProtocolError("it reported a silo that is not in its region")
-            if max(len(digest), len(context), len(member.refusal.subject)) > _SUBJECT_BYTES:
+            if max(len(digest), len(context), len(member.refusal.subject)) > SUBJECT_BYTES:
                 raise ProtocolError("it reported a subject that is too long")
             if member.HasField("hello"):
                 self._learn_key(silo, member.hello)
