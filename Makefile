@@ -17,6 +17,7 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 schedules: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.simulation
@@ -43,7 +44,7 @@ proto: $(DEV_INSTALLED)
 		--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:. proto/steelyard/wire/v1/round.proto
 
 schema: $(DEV_INSTALLED)
-	$(BIN)/python -m steelyard.federation.json_schema > docs/federation.schema.json
+	$(BIN)/python -m steelyard.config.json_schema > docs/federation.schema.json
 
 deploy-files: $(DEV_INSTALLED)
 	$(BIN)/steelyard render demo --out .

@@ -23,11 +23,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 import steelyard
-from steelyard.federation import Federation
-from steelyard.learning.tasks.dataset import Dataset
-from steelyard.learning.tasks.encoding import Encoder
-from steelyard.report_page import render_page
-from steelyard.starter import IMAGE_ENCODER, TEXT_ENCODER
+from steelyard.config import Federation
+from steelyard.data.drafting import IMAGE_ENCODER, TEXT_ENCODER
+from steelyard.data.encoders.encoder import Encoder
+from steelyard.report.page import render_page
 from steelyard.testbed.demo import write_demo
 
 

@@ -17,10 +17,9 @@ from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 from torch import Tensor, nn
 
-from steelyard.federation import Federation
-from steelyard.learning.record import RecordLearner
-from steelyard.learning.task import Rows, Task
-from steelyard.privacy.clipping import Terms
+from steelyard.config import Federation
+from steelyard.core.clipping import Terms
+from steelyard.studies.train.task import Rows, Task
 
 # Opacus is timed at each of these batch sizes, and its best one counts.
 BATCHES = 32, 128, 512

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from steelyard.arrays import Float64
-from steelyard.federation.loading import validate_federation
-from steelyard.federation.topology import Pool
-from steelyard.learning.simulator import Run, Simulator
-from steelyard.learning.simulator.silos import Rosters
+from steelyard.config.loading import validate_federation
+from steelyard.core.arrays import Float64
+from steelyard.core.pool import Pool
+from steelyard.simulation.rounds import Rosters
+from steelyard.simulation.run import Run
+from steelyard.simulation.simulator import Simulator
 
 SEVERE = 60, 20, 8, 4, 4
 CASES: dict[str, dict[str, Any]] = {
@@ -44,7 +45,8 @@ class OneByOne(Run):
     def totals(self, rosters: Rosters) -> dict[Pool, Float64]:
         return {
             pool: np.sum(
-                [self.silos.totals(self.steering, {pool: one})[pool] for one in roster[:, None]], 0
+                [self.silos.totals(self.coordinator, {pool: one})[pool] for one in roster[:, None]],
+                0,
             )
             for pool, roster in rosters.items()
         }

@@ -17,17 +17,17 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from threadpoolctl import threadpool_limits
 
-from steelyard.federation import Federation
-from steelyard.masking.encoding import Encoding
-from steelyard.masking.graph import degree
-from steelyard.masking.masks import apply_masks, new_seed
-from steelyard.privacy.clipping import Clipping, Terms
-from steelyard.privacy.noise import secure_generator
+from steelyard.config import Federation
+from steelyard.core.clipping import Terms
+from steelyard.core.noise import secure_generator
+from steelyard.core.query import vector_hash
+from steelyard.core.secure_aggregation.encoding import Encoding
+from steelyard.core.secure_aggregation.graph import degree
+from steelyard.core.secure_aggregation.masks import apply_masks, new_seed
 from steelyard.testbed.provisioning import free_ports
 from steelyard.wire import certificates
 from steelyard.wire.incoming import IncomingModel
 from steelyard.wire.links import listening, open_channel, stay_attached
-from steelyard.wire.orders import vector_hash
 from steelyard.wire.streaming import Outbox, Slot, chunk_frames, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import Hello, Order, Report, Train
 
@@ -82,7 +82,7 @@ class Transfer:
         self.arrived.clear()
         self.model = IncomingModel(Train(), len(vector))
         self.outbox.put(
-            Slot.TRAIN,
+            Slot.QUERY,
             chunk_frames(Order, b"", [vector], 0, region_chunk_bytes(SILOS, len(vector))),
         )
         await self.arrived.wait()
@@ -130,7 +130,7 @@ async def bare_transport(size: int) -> float:
 def stages(parameters: int) -> dict[str, tuple[float, float]]:
     """Each stage's cost and its floor, in CPU-seconds."""
     update = np.random.default_rng(0).uniform(-1, 1, parameters).astype(np.float32)
-    clipping, encoding = Clipping.of(FEDERATION), Encoding.choose(SILOS, SILOS, 6.0)
+    clipping, encoding = FEDERATION.clipping, Encoding.choose(SILOS, SILOS, 6.0)
     payload = clipping.payload(update, Terms(1.0))
     words = encoding.encode(payload, 1.0)
     seeds = [new_seed() for _ in range(degree(SILOS, 1) + 2)]  # the self mask goes on and off

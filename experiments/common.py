@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from steelyard.federation import Federation
-from steelyard.federation.loading import validate_federation
+from steelyard.config import Federation
+from steelyard.config.loading import validate_federation
 
 
 def options(description: str | None) -> argparse.ArgumentParser:

@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from experiments.common import data_options, print_table
-from steelyard.federation import Federation, parse_federation
-from steelyard.learning.scores import class_scores
-from steelyard.learning.simulator import Simulator
-from steelyard.learning.task import Rows
-from steelyard.starter import draft_federation
+from steelyard.config import Federation, parse_federation
+from steelyard.data.drafting import draft_federation
+from steelyard.simulation.simulator import Simulator
+from steelyard.studies.scores import class_scores
+from steelyard.studies.train.task import Rows
 
 LABELS = {"gusto": "day30", "adult": "income", "heart": "disease"}
 ARMS = {
@@ -50,7 +50,7 @@ def figures(logits: np.ndarray, test: Rows) -> list[float]:
 def results(federation: Federation, folder: Path, seeds: int) -> Iterator[list[object]]:
     for arm, changes in ARMS.items():
         simulator, runs = Simulator(federation.changed(**changes), folder), []
-        test = simulator.testbed.test
+        test = simulator.test
         for seed in range(seeds):
             run = simulator.start(seed)
             run.finish()

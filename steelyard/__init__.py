@@ -5,27 +5,23 @@
 >>> steelyard.run("federation.yaml", out="runs/first").load_model().predict("new.csv")
 """
 
-from typing import TYPE_CHECKING
-
-from steelyard.lazy import exporting
+import importlib
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from steelyard.api import Result, load_federation, plan, run, simulate
-    from steelyard.errors import SteelyardError
-    from steelyard.federation import Federation
-    from steelyard.learning.task import Rows
-    from steelyard.learning.tasks.prediction import load_model
-else:
-    __getattr__ = exporting(
-        __name__,
-        {
-            "api": ["Result", "load_federation", "plan", "run", "simulate"],
-            "errors": ["SteelyardError"],
-            "federation": ["Federation"],
-            "learning.task": ["Rows"],
-            "learning.tasks.prediction": ["load_model"],
-        },
-    )
+    from steelyard.config import Federation
+    from steelyard.core.errors import SteelyardError
+    from steelyard.studies.train.model.prediction import load_model
+    from steelyard.studies.train.task import Rows
+
+# Each name is imported on first use, as some of them need torch.
+_HOMES = {
+    "Federation": "config",
+    "Rows": "studies.train.task",
+    "SteelyardError": "core.errors",
+    "load_model": "studies.train.model.prediction",
+}
 
 __all__ = [
     "Federation",
@@ -42,3 +38,9 @@ __all__ = [
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

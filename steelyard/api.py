@@ -1,22 +1,18 @@
 """The commands `plan`, `simulate` and `up` as functions. Bad input raises a `SteelyardError`."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-from steelyard.federation import Federation, loading
+from steelyard.config import Federation, loading
+from steelyard.config.sources import Location, Source, StudySource, resolve
 
 if TYPE_CHECKING:
-    from steelyard.learning.simulator import Simulation
-    from steelyard.learning.tasks.prediction import TrainedModel
-    from steelyard.planning import Plan
-
-Location: TypeAlias = str | PathLike[str]
-Source: TypeAlias = Location | Mapping[str, Any] | Federation
-"""A federation file's path, or its content. Paths in the content start from `folder`."""
+    from steelyard.simulation.any_study import Results
+    from steelyard.simulation.simulator import Simulation
+    from steelyard.studies.plan import Plan
+    from steelyard.studies.train.model.prediction import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -40,8 +36,8 @@ class Result:
         return {name: score["value"] for name, score in found.items()}
 
     def load_model(self) -> "TrainedModel":
-        from steelyard.bundle import MODEL
-        from steelyard.learning.tasks.prediction import load_model
+        from steelyard.membership.bundle import MODEL
+        from steelyard.studies.train.model.prediction import load_model
 
         return load_model(self.out / MODEL, self.federation, folder=self.folder)
 
@@ -51,11 +47,13 @@ def load_federation(path: Location) -> Federation:
     return loading.load_federation(Path(path))
 
 
-def plan(federation: Source, *, folder: Location | None = None) -> "Plan":
-    """The noise, the saving and the guarantee, before any training."""
-    from steelyard.planning import make_plan
+def plan(
+    federation: Source, *, study: StudySource | None = None, folder: Location | None = None
+) -> "Plan":
+    """The noise, the saving and the guarantee, before anything is spent."""
+    from steelyard.studies.plan import make_plan
 
-    return make_plan(*resolve(federation, folder))
+    return make_plan(*resolve(federation, folder, study))
 
 
 def simulate(
@@ -63,15 +61,23 @@ def simulate(
     seeds: int | range = 10,
     *,
     dropout: float = 0,
+    study: StudySource | None = None,
     folder: Location | None = None,
-) -> "Simulation":
-    """The same training in this process, once for each seed. It spends no budget."""
-    os.environ.setdefault(
-        "OMP_WAIT_POLICY", "PASSIVE"
-    )  # as the command does, if torch is not loaded
-    from steelyard.learning import simulator
+) -> "Simulation | Results":
+    """The same study in this process, once for each seed. It spends no budget.
 
-    return simulator.simulate(*resolve(federation, folder), seeds, dropout)
+    Training gives a `Simulation`. Other kinds give only `results`, `epsilon` and `delta`.
+    """
+    # As the command does. It has an effect only if torch is not loaded yet.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    parsed, start = resolve(federation, folder, study)
+    if parsed.task and not parsed.training_task:
+        from steelyard.simulation.any_study import simulate_study
+
+        return simulate_study(parsed, start, seeds, dropout)
+    from steelyard.simulation import simulator
+
+    return simulator.simulate(parsed, start, seeds, dropout)
 
 
 def run(
@@ -79,31 +85,18 @@ def run(
     out: Location,
     *,
     metrics_port: int | None = None,
+    study: StudySource | None = None,
     folder: Location | None = None,
 ) -> Result:
-    """Train as real processes on this machine, or resume the run that `out` holds."""
+    """Run as real processes on this machine, or resume the run that `out` holds.
+
+    With `study`, that runs on the members and ledgers of `out`, and writes `out/studies/NAME`.
+    """
     from steelyard.testbed.launcher import run_testbed
+    from steelyard.testbed.layout import Layout
 
-    parsed, start = resolve(federation, folder)
-    report = run_testbed(parsed, start, Path(out), metrics_port)
-    return Result(
-        Path(out).absolute(), report["accuracy"], report["epsilon"], report, parsed, start
-    )
-
-
-def resolve(source: Source, folder: Location | None) -> tuple[Federation, Path]:
-    """`folder` defaults to the file's own, or else to the working directory."""
-    if isinstance(source, Mapping):
-        source = loading.validate_federation(_plain(source), "federation")
-    if isinstance(source, Federation):
-        return loading.warn_of_idle_settings(source, "federation"), Path(folder or ".").absolute()
-    return load_federation(source), Path(folder or Path(source).parent).absolute()
-
-
-def _plain(value: Any) -> Any:
-    """As a file would give it, so that a `Path` can stand for its text."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
+    base, start = resolve(federation, folder)
+    parsed = resolve(base, start, study)[0] if study else base
+    report = run_testbed(base, start, Path(out), metrics_port, study=parsed if study else None)
+    results = Layout(Path(out).absolute()).results(parsed)
+    return Result(results, report["accuracy"], report["epsilon"], report, parsed, start)

@@ -33,3 +33,10 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def feature_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("STEELYARD_CACHE", str(folder))
+    return folder

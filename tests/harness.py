@@ -4,22 +4,25 @@ from pathlib import Path
 
 import numpy as np
 
-from steelyard.federation import Federation
-from steelyard.federation.topology import Topology
-from steelyard.learning.steering import Steering
-from steelyard.masking.keys import Identity
-from steelyard.privacy.clipping import Clipping
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import Ledger, blank_ledger
+from steelyard.config import Federation
+from steelyard.config.topology import Topology
+from steelyard.core.consent import Approval
+from steelyard.core.keys import Identity
+from steelyard.core.ledger import Ledger
+from steelyard.core.ledger_file import blank_ledger
+from steelyard.core.query import Contribution
+from steelyard.core.silo import Silo, Study
+from steelyard.core.vectors import Batch, Dense
+from steelyard.studies.train.server.coordinator import TrainingCoordinator
+from steelyard.wire.receipt_book import ReceiptBook
 from steelyard.wire.streaming import Outbox
 from steelyard.wire.v1.round_pb2 import Order, Report
-from steelyard_client.silo import Silo
 from steelyard_client.uplink import Uplink
 from steelyard_services.aggregator.machine import Aggregator
 from steelyard_services.cloud.checkpoint import Store
 from steelyard_services.cloud.machine import Cloud
 
-LAYOUT = b"layout"
+LAYOUT, STUDY = b"layout", b"study"
 
 
 def federation_of(regions, training=None, **privacy):
@@ -33,26 +36,44 @@ def with_keys(federation):
 
 
 def memory_ledger(topology, name):
-    return Ledger(blank_ledger(Consent.asked_by(topology, name)), Path(name))
+    approval = Approval(STUDY, cap=topology.pool_of(name).cap)
+    return Ledger(blank_ledger(topology.consent_asked_of(name), approval), Path(name))
 
 
-class FixedLearner:
+def silo_of(topology, name, identity, ledger, contribution):
+    federation = topology.federation
+    study = Study(STUDY, topology.pool_of(name), federation.rounds, contribution)
+    return Silo(name, identity, federation.keyring, ledger, [study])
+
+
+def uplink_of(topology, name, *parts, unfinished=None):
+    size = topology.federation.size_of(topology.region_of[name])
+    return Uplink(silo_of(topology, name, *parts), size, unfinished=unfinished)
+
+
+class FixedUpdate(Contribution):
+    """The whole silo's update, or that of each of its `seats`."""
+
     layout = LAYOUT
 
-    def __init__(self, federation, update):
-        self.update, self.parameters, self.calls = update, len(update), 0
-        self._clipping = Clipping.of(federation)
+    def __init__(self, update, seats=1):
+        self.update, self.seats, self.calls = update, seats, 0
+        self.inputs = self.length = len(update)
 
-    def payload(self, model, terms):
+    def whole(self, inputs):
         self.calls += 1
-        return self._clipping.payload(self.update, terms)
+        return self.update
+
+    def batches(self, inputs):
+        rows = np.tile(self.whole(inputs), (self.seats, 1))
+        return [Batch([Dense(slice(0, self.length), rows)], np.ones(self.seats, bool))]
 
 
-class RecordingSteering(Steering):
+class RecordingCoordinator(TrainingCoordinator):
     """Keeps what the cloud really received."""
 
     def __init__(self, topology, model):
-        super().__init__(topology, model)
+        super().__init__(topology, model, layout=LAYOUT)
         self.releases = []
 
     def advance(self, releases):
@@ -91,25 +112,30 @@ class InMemory:
         self.federation, self.identities = with_keys(federation)
         self.topology, self.now = Topology(self.federation), 0.0
         self.parameters = len(next(iter(updates.values())))
-        self.learners = {name: FixedLearner(federation, u) for name, u in updates.items()}
+        self.contributions = {
+            name: FixedUpdate(u, federation.declared(name) or 1) for name, u in updates.items()
+        }
         self.ledgers = {name: memory_ledger(self.topology, name) for name in updates}
         self.aggregators = {r: Aggregator(self.federation, r) for r in federation.regions}
         self.region_links, self.silo_links = {}, {}
+        self.receipts = ReceiptBook()
         self.start_cloud(folder)
         for name in updates.keys() - set(absent):
             self.start_silo(name)
 
     def start_cloud(self, folder):
-        self.steering = RecordingSteering(self.topology, np.zeros(self.parameters, np.float32))
+        self.coordinator = RecordingCoordinator(
+            self.topology, np.zeros(self.parameters, np.float32)
+        )
         store = Store(folder, self.topology)
-        self.cloud = Cloud(self.steering, LAYOUT, lambda model: None, store, lambda: self.now)
+        self.cloud = Cloud(self.coordinator, STUDY, store, lambda: self.now, receipts=self.receipts)
         for region, aggregator in self.aggregators.items():
             self.region_links[region] = Link(region, self.cloud, aggregator)
 
     def start_silo(self, name):
-        parts = self.identities[name], self.ledgers[name], self.learners[name]
+        parts = self.identities[name], self.ledgers[name], self.contributions[name]
         aggregator = self.aggregators[self.topology.region_of[name]]
-        self.silo_links[name] = Link(name, aggregator, Uplink(Silo(self.topology, name, *parts)))
+        self.silo_links[name] = Link(name, aggregator, uplink_of(self.topology, name, *parts))
 
     def step(self):
         """Let everyone act once. Time passes only when nobody has anything to do."""

@@ -9,7 +9,7 @@ import resource
 import sys
 from collections.abc import Sequence
 
-from steelyard.errors import SteelyardError, out_of_resources
+from steelyard.core.errors import SteelyardError, out_of_resources
 
 INTERRUPTED, READER_LEFT = 130, 141
 

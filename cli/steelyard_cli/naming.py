@@ -1,10 +1,11 @@
-"""Saying which federation file a later mistake comes from."""
+"""Naming a study file, and saying which file a later mistake comes from."""
 
+import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from steelyard.errors import InputError
+from steelyard.core.errors import InputError
 
 
 @contextmanager
@@ -13,3 +14,9 @@ def naming(file: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
+
+
+def add_study(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--study", type=Path, metavar="FILE", help="a study file, in place of the file's own task"
+    )

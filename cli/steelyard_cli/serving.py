@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from steelyard.errors import SteelyardError, out_of_resources
-from steelyard.logs import FORMATS, start_logging
-from steelyard.process import Options
-from steelyard.stopping import exit_now
+from steelyard.core.errors import SteelyardError, out_of_resources
+from steelyard.runtime.logs import FORMATS, start_logging
+from steelyard.runtime.process import Options
+from steelyard.runtime.stopping import exit_now
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # see mallopt(3)
 
@@ -39,8 +39,16 @@ def add_answer_after(parser: argparse.ArgumentParser) -> None:
         type=seconds,
         default=0,
         metavar="SECONDS",
-        help="a silo says ready no sooner than this into a round. Only that message is delayed: "
-        "a longer training, and the load on its machine, still show",
+        help="the least first rung of the times at which a silo says ready. Declare it where the "
+        "task's own training step makes the work depend on the data",
+    )
+
+
+def add_bundled_study(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--study",
+        metavar="NAME",
+        help="serve this study of the bundle, in place of the file's task",
     )
 
 

@@ -3,29 +3,33 @@
 import asyncio
 import math
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from steelyard.bundle import Bundle
-from steelyard.errors import BudgetError, InputError, NetworkError, SteelyardError, StorageError
-from steelyard.federation import Federation
-from steelyard.federation.fields import suggest
-from steelyard.federation.topology import Topology
-from steelyard.learning import tasks
-from steelyard.learning.tasks.dataset import Dataset, silos_to_try
-from steelyard.privacy.accounting import epsilon_for, format_epsilon
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import Ledger, blank_ledger, read_statement
+from steelyard.config import Federation
+from steelyard.config.fields import suggest
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for, format_epsilon
+from steelyard.core.errors import (
+    BudgetError,
+    InputError,
+    NetworkError,
+    SteelyardError,
+    StorageError,
+)
+from steelyard.core.ledger import Ledger
+from steelyard.core.ledger_file import blank_ledger, read_statement
+from steelyard.core.noise import secure_generator
+from steelyard.data.records import Examples
+from steelyard.membership.bundle import Bundle
+from steelyard.studies.approval import approved_rows, seal_bundle
+from steelyard.studies.kind import Kind
+from steelyard.studies.kinds import declare_counts, open_study
 from steelyard.wire.certificates import Member
 from steelyard.wire.proxies import proxy_hint
-
-if TYPE_CHECKING:
-    from steelyard.learning.task import Rows
 
 _LINK_SECONDS = 10
 _SPENT_UP = 0.999
@@ -46,7 +50,9 @@ def check_bundle(bundle: Bundle, address: str | None) -> Iterator[Finding]:
     )
     yield _finding("keys", lambda: _check_keys(bundle, name))
     yield _finding("ledger", lambda: _check_ledger(bundle, topology, name))
-    yield from _check_learning(federation, bundle.folder, [name])
+    yield (approval := _finding("approval", lambda: _check_approval(bundle)))
+    if not approval.exit_code:  # code that nobody approved is never run
+        yield from _check_study(federation, bundle.folder, [name], partial(_rows_of_bundle, bundle))
     # Last, as the task may fork, and gRPC does not survive that.
     aggregator = Member("aggregator", topology.region_of[name])
     yield _finding("link", lambda: asyncio.run(_check_link(bundle, aggregator, address)))
@@ -59,10 +65,10 @@ def check_file(federation: Federation, folder: Path, silo: str | None) -> Iterat
         raise InputError(f"--silo: there is no silo `{silo}`. {suggest(silo, list(silos))}")
     dealt = [name for name in silos if not silos[name].data]
     names = [silo] if silo else [name for name in silos if silos[name].data] + dealt[:1]
-    federation = tasks.declare_rows(federation, folder)
+    federation = declare_counts(federation, folder)
     pools = Topology(federation).pools
     yield Finding("file", f"{federation.name}: {len(silos):,} silos in {len(pools):,} pool(s)")
-    yield from _check_learning(federation, folder, names, whole=silo is None)
+    yield from _check_study(federation, folder, names, _rows_of_file, whole=silo is None)
 
 
 def _finding(subject: str, check: Callable[[], str]) -> Finding:
@@ -86,9 +92,11 @@ def _check_ledger(bundle: Bundle, topology: Topology, name: str) -> str:
     # A copy of the terms, since opening the ledger itself would lock a running silo out.
     with closing(blank_ledger(statement.consent)) as connection:
         terms = Ledger(connection, path)
-        terms.limit_to(Consent.asked_by(topology, name))
+        terms.limit_to(topology.consent_asked_of(name))
     if not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
         raise StorageError(f"{path}: cannot be written. Check the disk and its permissions.")
+    if statement.missing:
+        raise StorageError(f"{path}: it lacks charges. Add them with `steelyard ledger recover`.")
     mu, delta = math.sqrt(statement.spent), topology.federation.privacy.delta
     budget = round(epsilon_for(terms.budget, delta), 6)
     spent = f"epsilon {format_epsilon(epsilon_for(mu, delta))} of {format_epsilon(budget)} spent"
@@ -97,45 +105,53 @@ def _check_ledger(bundle: Bundle, topology: Topology, name: str) -> str:
     return spent
 
 
-def _check_learning(
-    federation: Federation, folder: Path, names: list[str], whole: bool = False
+def _check_approval(bundle: Bundle) -> str:
+    sealed = approved_rows(bundle, read_statement(bundle.ledger_path).approvals)
+    return f"study {sealed.study.hex()[:16]}, which must be the same at every member"
+
+
+def _rows_of_bundle(bundle: Bundle, study: Kind, name: str) -> Examples:
+    """As sealing them now would give."""
+    return seal_bundle(study, bundle, name).examples
+
+
+def _rows_of_file(study: Kind, name: str) -> Examples:
+    dataset, rng = study.dataset, secure_generator()
+    holding = None if dataset.source_of(name) else dataset.share_out(rng).get(name)
+    return dataset.seated(name, holding or dataset.own(name), rng)
+
+
+def _check_study(
+    federation: Federation,
+    folder: Path,
+    names: list[str],
+    rows_of: Callable[[Kind, str], Examples],
+    whole: bool = False,
 ) -> Iterator[Finding]:
     """`whole` says that these silos stand for all of the federation."""
-    from steelyard.learning.tasks.rows import seated_rows
-    from steelyard.learning.trial import try_task
-
-    loaded: dict[str, Rows] = {}
-
-    def public() -> str:
-        task = tasks.open_task(federation, folder)
-        return f"preprocessing {task.meaning.hex()[:16]}, which must be the same at every member"
+    loaded: dict[str, Examples] = {}
+    study = cache(lambda: open_study(federation, folder))
 
     def data(name: str) -> str:
-        # Not `silo_rows`, which under `unit: record` only logs what is refused here.
-        rows = loaded[name] = seated_rows(Dataset(federation, folder), name)
-        shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"
-        found = f"{name}: {rows.count:,} rows of {shape} features"
-        if rows.count and not rows.targets.is_floating_point() and rows.targets.ndim == 1:
-            counts = [
-                count for _, count in sorted(Counter(rows.targets[rows.present].tolist()).items())
-            ]
-            found += f", in {len(counts)} class(es): {' + '.join(map(str, counts[:12]))}"
-        return found
+        loaded[name] = rows_of(study(), name)
+        return f"{name}: {study().dataset.summary(loaded[name])}"
+
+    def task() -> str:
+        counts = {name: rows.count for name, rows in loaded.items()}
+        to_try = study().silos_to_rehearse(counts) if whole else loaded
+        return study().rehearse({name: loaded[name] for name in to_try}).summary
+
+    def public() -> str:
+        meaning = study().dataset.meaning
+        return f"preprocessing {meaning.hex()[:16]}, which must be the same at every member"
 
     yield (shared := _finding("public", public))
     if shared.exit_code:
         return
     for name in names:
         yield _finding("data", partial(data, name))
-
-    def training() -> str:
-        task, test = tasks.open_task(federation, folder), tasks.public_test_rows(federation, folder)
-        counts = {name: rows.count for name, rows in loaded.items()}
-        to_try = silos_to_try(federation, counts) if whole else loaded
-        return try_task(federation, task, {name: loaded[name] for name in to_try}, test)
-
     if loaded:
-        yield _finding("task", training)
+        yield _finding("task", task)
 
 
 async def _check_link(bundle: Bundle, aggregator: Member, address: str | None) -> str:

@@ -6,11 +6,6 @@ written: only who spoke, and from which line. `steelyard check`, which is offlin
 
 import logging
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from steelyard.bundle import Bundle
-from steelyard.errors import InputError, SteelyardError
 
 _SEE_CHECK = "A serving silo logs nothing from its data: run `steelyard check` on its folder."
 _OWN_PACKAGES = "steelyard", "steelyard_cli", "steelyard_client"
@@ -41,16 +36,3 @@ def _where(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
     return type(error).__name__ + (f" at {own[-1].filename}:{own[-1].lineno}" if own else "")
-
-
-@contextmanager
-def reading_discreetly(bundle: Bundle, name: str) -> Iterator[None]:
-    data = bundle.federation.silos[name].data
-    try:
-        yield
-    except SteelyardError as error:
-        source = bundle.folder / (data or "")
-        fault = "its rows cannot be used" if source.exists() else "there is no such file or folder"
-        hidden = InputError(f"{source}: {fault}. {_SEE_CHECK}")
-        hidden.exit_code = error.exit_code
-        raise hidden from None

@@ -5,23 +5,25 @@ import contextvars
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from threading import Thread
+from typing import TypeVar
 
 from prometheus_client.core import Metric
 
-from steelyard.bundle import Bundle
-from steelyard.errors import BudgetError, InputError, NetworkError
-from steelyard.federation.topology import Topology
-from steelyard.logs import speak_as
-from steelyard.metrics import counters, gauges
-from steelyard.privacy.accounting import epsilon_for, format_epsilon
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import Ledger
-from steelyard.process import (
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for, format_epsilon
+from steelyard.core.errors import BudgetError, InputError
+from steelyard.core.silo import REASONS, Reason
+from steelyard.membership.bundle import Bundle
+from steelyard.membership.renewal import Renewal
+from steelyard.runtime.logs import speak_as
+from steelyard.runtime.metrics import counters, gauges
+from steelyard.runtime.order_log import LoggingSpoke
+from steelyard.runtime.process import (
     TICK_SECONDS,
     Options,
     introduce,
@@ -29,16 +31,13 @@ from steelyard.process import (
     serve_metrics,
     serving_health,
 )
-from steelyard.renewal import Renewal
-from steelyard.stopping import Stop
+from steelyard.runtime.stopping import Stop
 from steelyard.wire.certificates import Member
 from steelyard.wire.links import stay_attached
-from steelyard.wire.narration import Narrated
-from steelyard.wire.orders import REASONS, reason_label
+from steelyard.wire.orders import reason_label
 from steelyard.wire.streaming import Slot
-from steelyard.wire.v1.round_pb2 import Reason
-from steelyard_client.discretion import keep_values_out_of_logs, reading_discreetly
-from steelyard_client.silo import Silo
+from steelyard_client.discretion import keep_values_out_of_logs
+from steelyard_client.opening import Opened, Opener, warn_if_source_changed
 from steelyard_client.unfinished import UnfinishedRun
 from steelyard_client.uplink import Frames, Job, Uplink
 
@@ -47,23 +46,26 @@ _DESCRIPTORS = 4  # of one silo: its ledger, that one's journal and lock, and it
 _COMPLAINT_SECONDS = 60
 _SETTLING_SECONDS = 5
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 
 class _Workers:
     """Slow work runs off the event loop, which keeps reading orders meanwhile."""
 
-    def __init__(self, answer_after: float, deadline: float) -> None:
-        self.training, self.releasing = ThreadPoolExecutor(1), ThreadPoolExecutor(_LEDGER_THREADS)
-        self.answer_after, self._deadline = answer_after, deadline
+    def __init__(self, deadline: float) -> None:
+        self.computing, self.releasing = ThreadPoolExecutor(1), ThreadPoolExecutor(_LEDGER_THREADS)
+        self._deadline = deadline
         self._running: tuple[str, float] | None = None
         """Whose training runs now, and since when."""
         self._next_complaint = 0.0
 
-    def train(self, name: str, job: Job) -> Frames:
-        self._running = name, time.monotonic()
+    def compute(self, name: str, job: Job) -> tuple[Frames, float]:
+        """Also returns how long it took."""
+        self._running = name, (started := time.monotonic())
         try:
-            return job.run()
+            return job.run(), time.monotonic() - started
         finally:
             self._running, self._next_complaint = None, 0.0
 
@@ -85,14 +87,23 @@ class _Workers:
 
 
 class HostedSilo:
-    def __init__(self, bundle: Bundle, silo: Silo, options: Options) -> None:
-        self.bundle, self.silo, self._stay = bundle, silo, options.stay
-        self._aggregator = Member("aggregator", silo.topology.region_of[silo.name])
-        self._address = options.server_address(bundle, self._aggregator)
+    def __init__(
+        self, bundle: Bundle, opened: Opened, topology: Topology, options: Options
+    ) -> None:
+        self.bundle, self.silo, self.ladder, self._options = (
+            bundle,
+            opened.silo,
+            opened.ladder,
+            options,
+        )
+        self.region, self.overruns = topology.region_of[self.silo.name], 0
+        self._aggregator = Member("aggregator", self.region)
+        self._address = bundle.dial_address(self._aggregator, options.connect)
         self._news = asyncio.Event()
         self.renewal = Renewal(bundle)
         unfinished = UnfinishedRun(Path(f"{bundle.ledger_path.resolve()}-run"))
-        self.uplink = Uplink(silo, self._news.set, unfinished)
+        size = bundle.federation.size_of(self.region)
+        self.uplink = Uplink(self.silo, size, self._news.set, unfinished)
 
     @property
     def epsilon_spent(self) -> float:
@@ -100,10 +111,10 @@ class HostedSilo:
 
     async def take_part(self, workers: _Workers, stop: Stop) -> None:
         credentials, federation = self.renewal.credentials, self.bundle.federation
-        spoke = Narrated(self.uplink, speak_as(self.silo.name))
+        spoke = LoggingSpoke(self.uplink, speak_as(self.silo.name))
         log.info("dialling the aggregator at %s", self._address)
         async with stay_attached(self._address, credentials, federation, self._aggregator, spoke):
-            while self._stay or not self.uplink.finished:
+            while self._options.stay or not self.uplink.finished:
                 if job := self.uplink.next_job(stop.requested):
                     await self._work(job, workers)
                 else:
@@ -111,42 +122,36 @@ class HostedSilo:
                     await self._news.wait()
 
     async def _work(self, job: Job, workers: _Workers) -> None:
-        loop = asyncio.get_running_loop()
-        in_context = contextvars.copy_context().run  # so that a worker's log lines name this silo
-        if job.slot is Slot.TRAIN and not self.silo.has_trained(job.subject):
-            due, train = (
-                time.monotonic() + workers.answer_after,
-                partial(workers.train, self.silo.name, job),
+        if job.slot is Slot.QUERY and not self.silo.has_answered(job.subject):
+            job.answer(await self._on_a_rung(job, workers))
+            return
+        before = self.silo.ledger.spent
+        job.answer(await _in_thread(workers.releasing, job.run))
+        if self.silo.ledger.spent != before and log.isEnabledFor(logging.INFO):
+            log.info("paid for the round; epsilon is now %s", format_epsilon(self.epsilon_spent))
+
+    async def _on_a_rung(self, job: Job, workers: _Workers) -> Frames:
+        """No other order is taken up meanwhile, or its answer would show when the work ended."""
+        started, work = time.monotonic(), partial(workers.compute, self.silo.name, job)
+        frames, seconds = await _in_thread(workers.computing, work)
+        if not self.silo.has_answered(job.subject):
+            return frames  # a refusal, which touched no data
+        if seconds > self.ladder.first:
+            self.overruns += 1
+            log.log(
+                logging.WARNING if self._options.lifeline is None else logging.INFO,
+                "this answer took longer than the first rung of %.3g s, which its time shows. If "
+                "that goes on, give the silo more room with --answer-after",
+                self.ladder.first,
             )
-            frames = await loop.run_in_executor(workers.training, in_context, train)
-            if workers.answer_after:
-                await asyncio.sleep(due - time.monotonic())
-            job.answer(frames)
-        else:
-            before = self.silo.ledger.spent
-            job.answer(await loop.run_in_executor(workers.releasing, in_context, job.run))
-            if self.silo.ledger.spent != before and log.isEnabledFor(logging.INFO):
-                log.info(
-                    "paid for the round; epsilon is now %s", format_epsilon(self.epsilon_spent)
-                )
+        elapsed = time.monotonic() - started
+        await asyncio.sleep(started + self.ladder.rung_for(elapsed) - time.monotonic())
+        return frames
 
 
-def open_silo(bundle: Bundle, topology: Topology, resources: ExitStack) -> Silo:
-    """Everything that can be wrong with a bundle shows here, before any link is made."""
-    name, federation = bundle.silo_name(), bundle.federation
-    if bundle.member("silo").silo != name:
-        raise NetworkError(f"{bundle.folder}: the certificate is not that of `{name}`.")
-    bundle.check_ledger_stayed()
-    ledger = resources.enter_context(closing(Ledger.open(bundle.ledger_path)))
-    ledger.limit_to(Consent.asked_by(topology, name))
-    # Imported late, so that a wrong bundle is reported without waiting for torch.
-    from steelyard.learning import tasks
-    from steelyard.learning.local import Learner
-
-    task = tasks.open_task(federation, bundle.folder)
-    with reading_discreetly(bundle, name):
-        rows = tasks.silo_rows(federation, bundle.folder, name)
-    return Silo(topology, name, bundle.identity, ledger, Learner(federation, task, rows, name))
+def _in_thread(executor: ThreadPoolExecutor, work: Callable[[], T]) -> Awaitable[T]:
+    in_context = contextvars.copy_context().run  # so that a worker's log lines name its silo
+    return asyncio.get_running_loop().run_in_executor(executor, in_context, work)
 
 
 async def serve_silos(
@@ -158,14 +163,15 @@ async def serve_silos(
         raise InputError(f"{stranger.folder}: its federation file differs from the first bundle's.")
     reserve_descriptors(_DESCRIPTORS * len(bundles), "ledgers and links")
     topology = Topology(federation)
-    # Left open until the process ends: a worker thread may still be in a transaction.
-    resources = ExitStack()
-    hosted = []
+    opener, hosted = Opener(topology, answer_after), []
     for bundle in bundles:
-        introduce(bundle, bundle.member("silo"))
-        hosted.append(HostedSilo(bundle, open_silo(bundle, topology, resources), options))
+        introduce(federation, bundle.member("silo"))
+        opened = opener.open(bundle)
+        hosted.append(HostedSilo(bundle, opened, topology, options))
+        if opened.source_hash:
+            Thread(target=warn_if_source_changed, args=(bundle, opened), daemon=True).start()
     serve_metrics(options, lambda: _metrics(hosted))
-    workers = _Workers(answer_after, federation.training.deadline)
+    workers = _Workers(federation.training.deadline)
 
     def is_linked() -> bool:
         return not any(member.uplink.outbox.closed for member in hosted)
@@ -177,17 +183,22 @@ async def serve_silos(
         stop.begin_work()
         running = [group.create_task(member.take_part(workers, stop)) for member in hosted]
         while not stop.requested and (running := [task for task in running if not task.done()]):
+            if any(member.silo.ledger.missing for member in hosted):
+                break
             workers.complain()
             for member in hosted:
                 member.renewal.tend()
             await asyncio.wait(running[-1:], timeout=TICK_SECONDS)
-        if stop.requested:
+        if stop.requested or any(member.silo.ledger.missing for member in hosted):
             await _give_up_seeds([member.uplink for member in hosted])
             for task in running:
                 task.cancel()
             workers.releasing.shutdown()  # so that no ledger is left amid a transaction
-            return
-    if all(m.silo.refusals[Reason.REASON_BUDGET] and not m.silo.round for m in hosted):
+    for member in hosted:
+        member.silo.ledger.require_whole()
+    if stop.requested:
+        return
+    if all(m.silo.refusals[Reason.BUDGET] and not m.silo.round for m in hosted):
         raise BudgetError(f"{bundles[0].ledger_path}: the budget is spent, so nothing was sent.")
 
 
@@ -204,8 +215,8 @@ def _metrics(hosted: list[HostedSilo]) -> Iterator[Metric]:
     rows = {}
     for member in hosted:
         silo, ledger = member.silo, member.silo.ledger
-        delta = silo.topology.federation.privacy.delta
-        rows[silo.topology.region_of[silo.name], silo.name] = {
+        delta = member.bundle.federation.privacy.delta
+        rows[member.region, silo.name] = {
             "epsilon_spent": member.epsilon_spent,
             "epsilon_budget": round(epsilon_for(ledger.budget, delta), 6),
             "round_epsilon": epsilon_for(ledger.last_charge, delta),
@@ -222,3 +233,5 @@ def _metrics(hosted: list[HostedSilo]) -> Iterator[Metric]:
         for reason in REASONS
     }
     yield counters("refusals", ("region", "silo", "reason"), refusals)
+    overruns = {labels: member.overruns for labels, member in zip(rows, hosted, strict=True)}
+    yield counters("overruns", ("region", "silo"), overruns)

@@ -7,8 +7,8 @@ against that mistake alone: the guarantee does not rest on it.
 import logging
 from pathlib import Path
 
-from steelyard.errors import StorageError
-from steelyard.files import PRIVATE, read_file, write_file
+from steelyard.core.errors import StorageError
+from steelyard.core.files import PRIVATE, read_file, write_file
 
 log = logging.getLogger(__name__)
 

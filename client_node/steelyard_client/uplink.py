@@ -4,20 +4,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from steelyard.wire.incoming import IncomingModel
-from steelyard.wire.orders import RUN_BYTES
+from steelyard.core.query import RUN_BYTES
+from steelyard.core.silo import RefusedError, Silo
+from steelyard.wire.incoming import IncomingQuery
+from steelyard.wire.orders import read_receipt, read_upload, receipt_message
 from steelyard.wire.streaming import Outbox, ProtocolError, Slot, chunk_frames, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import (
     Hello,
     Order,
+    Query,
     Ready,
+    Receipts,
     Refusal,
     Report,
     Seed,
-    Train,
     Upload,
 )
-from steelyard_client.silo import RefusedError, Silo
 from steelyard_client.unfinished import UnfinishedRun
 
 Frames = Iterable[bytes]
@@ -36,7 +38,7 @@ class Job:
         try:
             return self.action()
         except RefusedError as error:
-            refusal = Refusal(subject=self.subject, reason=error.reason)
+            refusal = Refusal(subject=self.subject, reason=error.reason.value)  # type: ignore[arg-type]
             return [Report(refusal=refusal).SerializeToString()]
 
     def answer(self, frames: Frames) -> None:
@@ -50,6 +52,7 @@ class Uplink:
     def __init__(
         self,
         silo: Silo,
+        region_size: int,
         wake: Callable[[], None] = lambda: None,
         unfinished: UnfinishedRun | None = None,
     ) -> None:
@@ -61,18 +64,16 @@ class Uplink:
         self.outbox = Outbox()
         self.outbox.close()
         self._jobs: dict[Slot, Job] = {}
-        self._model = IncomingModel(Train(), 0)
-        region = silo.topology.region_of[silo.name]
-        silos = silo.topology.federation.size_of(region)
-        self._chunk_bytes = region_chunk_bytes(silos, silo.learner.parameters)
+        self._query = IncomingQuery(Query())
+        self._region_size = region_size
 
     def connect(self, outbox: Outbox) -> None:
         self.outbox = outbox
         self._jobs.clear()
         hello = Hello(
-            fingerprint=self.silo.topology.federation.fingerprint,
-            held_digest=self._model.train.digest,
-            held_bytes=self._model.received,
+            fingerprint=self.silo.keyring.fingerprint,
+            held_digest=self._query.header.digest,
+            held_bytes=self._query.received,
             key=self.silo.key.public,
             signature=self.silo.key.signature,
             spent=self.silo.ledger.spent,
@@ -80,17 +81,21 @@ class Uplink:
         outbox.send(Slot.HELLO, Report(hello=hello))
 
     def obey(self, order: Order) -> None:
+        header = self._query.header
         match order.WhichOneof("kind"):
-            case "train":
-                self._begin(order.train)
+            case "query":
+                self._begin(order.query)
             case "chunk":
-                if self._model.store(order.chunk):
-                    self._queue_training()
+                if self._query.store(order.chunk):
+                    self._queue_answer()
             case "upload":
-                self._queue(Slot.UPLOAD, order.upload.context, partial(self._upload, order.upload))
+                upload = order.upload
+                self._queue(Slot.UPLOAD, upload.context, partial(self._upload, upload, header))
             case "open":
                 context = order.open.context
-                self._queue(Slot.OPEN, context, partial(self._open, context, self._model.train))
+                self._queue(Slot.OPEN, context, partial(self._open, context, header))
+            case "receipts":
+                self._queue(Slot.RECEIPTS, b"", partial(self._compare, order.receipts))
             case "finish":
                 self.finished = True
                 self._unfinished.ended(order.finish.run)
@@ -104,40 +109,50 @@ class Uplink:
             return self._jobs.pop(Slot.OPEN, None)
         return self._jobs.pop(min(self._jobs)) if self._jobs else None
 
-    def _begin(self, train: Train) -> None:
+    def _begin(self, header: Query) -> None:
         self.finished = False
-        if train != self._model.train:
+        if header != self._query.header:
             self.owes_seed = False
-            self._jobs.clear()
-            self.outbox.drop_from(Slot.TRAIN)
-            self._model = IncomingModel(train, train.parameters if self.silo.expects(train) else 0)
-        if self._model.complete:
-            self._queue_training()
+            self._jobs = {slot: job for slot, job in self._jobs.items() if slot < Slot.QUERY}
+            self.outbox.drop_from(Slot.QUERY)
+            own = study.contribution if (study := self.silo.studies.get(header.study)) else None
+            fits = own is not None and (header.inputs, header.length) == (own.inputs, own.length)
+            self._query = IncomingQuery(header, fits)
+        if self._query.complete:
+            self._queue_answer()
 
-    def _queue_training(self) -> None:
-        self._queue(Slot.TRAIN, self._model.train.digest, partial(self._train, self._model))
+    def _queue_answer(self) -> None:
+        self._queue(Slot.QUERY, self._query.header.digest, partial(self._answer, self._query))
 
     def _queue(self, slot: Slot, subject: bytes, action: Callable[[], Frames]) -> None:
         self._jobs[slot] = Job(slot, subject, action, self.outbox)
         self._wake()
 
-    def _train(self, model: IncomingModel) -> Frames:
-        self.silo.train(model.train, model.vectors)
+    def _compare(self, given: Receipts) -> Frames:
+        self.silo.compare(map(read_receipt, given.receipts))
+        return []
+
+    def _answer(self, incoming: IncomingQuery) -> Frames:
+        header, ledger = incoming.header, self.silo.ledger
+        self.silo.answer(header.digest, incoming.query)
         ready = Ready(
-            digest=model.train.digest,
-            spent=self.silo.ledger.spent,
-            unfinished_run=self._unfinished.other_than(model.train.run),
+            digest=header.digest,
+            spent=ledger.spent,
+            study_spent=ledger.spent_on.get(header.study, 0),
+            unfinished_run=self._unfinished.other_than(header.run),
         )
         return [Report(ready=ready).SerializeToString()]
 
-    def _upload(self, order: Upload) -> Frames:
+    def _upload(self, order: Upload, header: Query) -> Frames:
         self.owes_seed = True
-        words = self.silo.upload(order)
-        return chunk_frames(Report, order.context, [words], order.offset, self._chunk_bytes)
+        words = self.silo.upload(read_upload(order))
+        size = region_chunk_bytes(self._region_size, header.length)
+        return chunk_frames(Report, order.context, [words], order.offset, size)
 
-    def _open(self, context: bytes, train: Train) -> Frames:
-        seed = Seed(context=context, seed=self.silo.open(context))
+    def _open(self, context: bytes, header: Query) -> Frames:
+        seed, receipt = self.silo.open(context)
         self.owes_seed = False
-        rounds = self.silo.topology.federation.rounds
-        self._unfinished.paid_for(train.run[:RUN_BYTES], train.round == rounds)
-        return [Report(seed=seed).SerializeToString()]
+        if study := self.silo.studies.get(header.study):
+            self._unfinished.paid_for(header.run[:RUN_BYTES], header.round == study.rounds)
+        signed = receipt_message(receipt) if receipt else None
+        return [Report(seed=Seed(context=context, seed=seed, receipt=signed)).SerializeToString()]

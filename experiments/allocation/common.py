@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from experiments.common import data_options, federation
-from steelyard.federation import Federation
-from steelyard.learning.simulator import Run, Simulation, Simulator
+from steelyard.config import Federation
+from steelyard.simulation.run import Run
+from steelyard.simulation.simulator import Simulation, Simulator
 
 SEVERE = 60, 20, 8, 4, 4
 MILD = 24, 24, 24, 12, 12

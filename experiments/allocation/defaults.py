@@ -17,8 +17,9 @@ from experiments.allocation.common import (
     shaped,
 )
 from experiments.common import print_table
-from steelyard.federation import Federation
-from steelyard.learning.simulator import NoiselessRun, Simulation
+from steelyard.config import Federation
+from steelyard.simulation.run import NoiselessRun
+from steelyard.simulation.simulator import Simulation
 
 POOLED = {"pools": "federation"}
 SETTINGS = {

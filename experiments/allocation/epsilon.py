@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from experiments.allocation.common import SEVERE, TWO_CLASS, parse_options, points, shaped
 from experiments.common import print_table, save
-from steelyard.learning.simulator import Simulation, compare
+from steelyard.simulation.simulator import Simulation, compare
 
 EPSILONS = 0.1, 0.2, 0.4, 1, 2, 4, 8
 STYLES = {"uniform": "o-", "per-region": "s-", "precision": "^-", "pooled": "D-", "trusted": "x:"}

@@ -18,14 +18,16 @@ from experiments.allocation.common import (
     shaped,
 )
 from experiments.common import print_table
-from steelyard.arrays import Indices
-from steelyard.federation import Federation
-from steelyard.federation.topology import Pool, Topology
-from steelyard.learning.simulator import Run, Simulation
-from steelyard.planning import make_plan
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.allocation import closed_form_saving
-from steelyard.privacy.forecast import forecast
+from steelyard.config import Federation
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for
+from steelyard.core.arrays import Indices
+from steelyard.core.pool import Pool
+from steelyard.planning.allocation import closed_form_saving
+from steelyard.planning.forecast import forecast
+from steelyard.simulation.run import Run
+from steelyard.simulation.simulator import Simulation
+from steelyard.studies.plan import make_plan
 
 THEIR_MU = 0.2449
 """What epsilon 0.99 at delta 1e-5 buys under their Renyi accounting."""

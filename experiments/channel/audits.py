@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 
 from experiments.common import federation, print_table
-from steelyard.federation.topology import Topology
-from steelyard_cli.audit.campaign import audit
+from steelyard.audit.campaign import audit
+from steelyard.config.topology import Topology
 
 
 def results() -> Iterator[list[object]]:

@@ -12,14 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.common import data_options, federation, print_table, save, write_mnist
-from steelyard.arrays import Float64, Indices
-from steelyard.federation.channel import Channel
-from steelyard.federation.topology import Pool, Topology
-from steelyard.learning.contraction import measure_contraction
-from steelyard.learning.simulator import NoiselessRun, Run, Simulator
-from steelyard.learning.simulator.silos import Rosters
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.release import Release
+from steelyard.config.channel import Channel
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for
+from steelyard.core.arrays import Float64, Indices
+from steelyard.core.pool import Pool
+from steelyard.simulation.contraction import measure_contraction
+from steelyard.simulation.rounds import Rosters
+from steelyard.simulation.run import NoiselessRun, Run
+from steelyard.simulation.simulator import Simulator
+from steelyard.studies.release import Release
 
 ROUNDS, SILOS, ROWS = 30, 10, 2000
 CLIPS = {"silo": 3.0, "record": 10.0}
@@ -36,8 +38,10 @@ class LiteralRun(Run):
 
     def totals(self, rosters: Rosters) -> dict[Pool, Float64]:
         ((pool, roster),) = rosters.items()
-        payloads = [self.silos.totals(self.steering, {pool: one})[pool] for one in roster[:, None]]
-        radius = self.steering.terms(pool).radius
+        payloads = [
+            self.silos.totals(self.coordinator, {pool: one})[pool] for one in roster[:, None]
+        ]
+        radius = self.coordinator.terms(pool).radius
         variances = [self._rule.variance(radius * float(np.linalg.norm(p))) for p in payloads]
         self._sigma = math.sqrt(sum(variances) / len(variances)) / radius
         return {pool: np.sum(payloads, axis=0)}
@@ -62,7 +66,7 @@ class LiteralRun(Run):
         near = rule.variance(clip * max(0.0, 1 - sensitivity))
         others = (SILOS - 1) * rule.variance(0)
         by_mean = sensitivity * clip * math.sqrt(ROUNDS * SILOS / (others + far))
-        values = ROUNDS * len(self.steering.server.model)
+        values = ROUNDS * len(self.coordinator.server.model)
         by_norm = math.log((others + far) / (others + near)) * math.sqrt(values / 2)
         return epsilon_for(max(by_mean, by_norm), self.topology.federation.privacy.delta)
 
@@ -90,7 +94,7 @@ def sweep(unit: str, folder: Path, axes: list[Axes]) -> Iterator[list[object]]:
         task={"data": "mnist.npz", "model": "mlp"},
     )
     simulator = Simulator(base, folder)
-    task, rows = simulator.testbed.task, simulator.testbed.deal(np.random.default_rng(0))
+    task, rows = simulator.task, simulator.deal(np.random.default_rng(0))
     (pool,) = simulator.topology.pools
     noise = float(pool.sensitivities[0] / pool.budgets[0]) * ROUNDS**0.5
     curves = defaultdict(list)

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from experiments.common import federation, options, print_table, save
-from steelyard.federation.topology import Topology
-from steelyard.learning.contraction import Contraction, k95, paired_runs
-from steelyard.learning.simulator import Run
-from steelyard.learning.task import Rows, Task
+from steelyard.config.topology import Topology
+from steelyard.simulation.contraction import Contraction, k95, paired_runs
+from steelyard.simulation.run import Run
+from steelyard.studies.train.task import Rows, Task
 
 SILOS, DIMENSIONS = 400, 4
 
@@ -118,7 +118,7 @@ def agreeing_silos() -> Iterator[list[object]]:
         runs = [Run(topology, TASK, rows, seed) for seed in range(6)]
         for run in runs:
             run.finish()
-        return float(np.mean([np.linalg.norm(r.steering.server.model - optimum) for r in runs]))
+        return float(np.mean([np.linalg.norm(r.coordinator.server.model - optimum) for r in runs]))
 
     for scatter in 0.1, 1, 10:
         clips = 0.2, 0.3, 0.5, 1, 2

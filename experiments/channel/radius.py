@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.common import data_options, federation, print_table, save
-from steelyard.federation import Federation
-from steelyard.federation.topology import Topology
-from steelyard.learning.simulator import Simulation, Simulator
-from steelyard.learning.tasks import declare_rows
+from steelyard.config import Federation
+from steelyard.config.topology import Topology
+from steelyard.simulation.simulator import Simulation, Simulator
+from steelyard.studies.kinds import declare_counts
 
 TASKS = {
     "CIFAR-10": {
@@ -40,7 +40,7 @@ class Bench:
         task = {"components": 32, "skew": 0.5} | task
         privacy, training = {"epsilon": 1} | privacy, {"rounds": 10} | training
         given = federation(regions=regions, privacy=privacy, training=training, task=task)
-        self._base: Federation = declare_rows(given, data)
+        self._base: Federation = declare_counts(given, data)
         self._simulator = Simulator(self._base, data)
 
     def run(self, seeds: int, privacy: dict[str, Any], **training: Any) -> Simulation:

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from experiments.common import data_options, federation, print_table, write_mnist
-from steelyard.federation import Federation
-from steelyard.learning.simulator import simulate
+from steelyard.config import Federation
+from steelyard.simulation.simulator import simulate
 from steelyard.testbed.launcher import run_testbed
 
 

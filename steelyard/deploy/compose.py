@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from steelyard.bundle import Layout, slug
 from steelyard.deploy import monitoring
 from steelyard.deploy.demo import PACE_SECONDS
 from steelyard.deploy.documents import Document, Files, as_yaml
@@ -17,6 +16,7 @@ from steelyard.deploy.stack import (
     Stack,
     image_stage,
 )
+from steelyard.membership.bundle import Layout, slug
 from steelyard.wire.certificates import CLOUD, Member
 
 _HARDENED: Document = {

@@ -5,12 +5,13 @@ import logging
 import tempfile
 from pathlib import Path
 
-from steelyard.bundle import REPORT
+from steelyard.config import Federation, load_federation, parse_federation
+from steelyard.core.files import read_file
 from steelyard.deploy.stack import Stack, default_name
-from steelyard.federation import Federation, load_federation, parse_federation
-from steelyard.files import read_file
+from steelyard.membership.bundle import REPORT
 from steelyard.testbed.demo import FEDERATION, write_demo
-from steelyard.testbed.provisioning import SOURCE, Layout, provision
+from steelyard.testbed.layout import SOURCE, Layout
+from steelyard.testbed.provisioning import provision, upgrade
 from steelyard.wire.certificates import CLOUD
 
 PACE_SECONDS = 5
@@ -41,6 +42,7 @@ def provision_demo(out: Path, pace: float) -> Layout:
             provision(demo_federation(pace), write_demo(Path(folder)).parent, out)
         log.info("made keys, certificates and ledgers for a new run")
         return layout
+    upgrade(load_federation(out / SOURCE), layout)
     log.info("the keys and ledgers from before are kept")
     report = layout.folder(CLOUD) / demo_stack(None, "").run_folder / REPORT
     if report.exists():

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from steelyard.errors import InputError
-from steelyard.files import PRIVATE, PUBLIC, read_file, write_file
+from steelyard.core.errors import InputError
+from steelyard.core.files import PRIVATE, PUBLIC, read_file, write_file
 
 HEADER = "# Written by `steelyard render`, which replaces this file.\n"
 SECRETS = "k8s/secrets.yaml"

@@ -7,10 +7,10 @@ from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 
-from steelyard import bundle
-from steelyard.bundle import Bundle, slug
-from steelyard.errors import InputError
-from steelyard.federation import Federation
+from steelyard.config import Federation
+from steelyard.core.errors import InputError
+from steelyard.membership import bundle
+from steelyard.membership.bundle import Bundle, slug
 from steelyard.wire.certificates import CLOUD, Member, aggregators, members, silos_in
 from steelyard.wire.proxies import is_loopback
 
@@ -82,8 +82,8 @@ class Stack:
     @property
     def run_folder(self) -> str:
         """Inside the cloud's bundle. A changed federation file starts a new run beside the old."""
-        # Stored runs are named by this fingerprint, which no change of a default moves.
-        name = self.federation.first_format_fingerprint.hex()[:12]
+        # Stored runs are named by this hash, which no change of a default moves.
+        name = self.federation.file_hash.hex()[:12]
         return f"runs/{name if self.bundles else 'demo'}"
 
     def _port(self, member: Member, server: Member) -> int:
@@ -134,7 +134,9 @@ def _check_self_contained(found: Bundle) -> None:
         )
     if task is None or member.role == "aggregator":
         return
-    paths = {f"task.{key}": getattr(task, key) for key in ("data", "public", "test", "prepared")}
+    paths = {
+        f"task.{key}": getattr(task, key, None) for key in ("data", "public", "test", "prepared")
+    }
     paths |= {f"task.{key}": name.rpartition(":")[0] for key, name in task.functions.items()}
     if member.silo:
         paths[f"the `data` of `{member.silo}`"] = found.federation.silos[member.silo].data

@@ -4,10 +4,10 @@ import json
 import math
 from collections.abc import Iterator
 
-from steelyard.federation.topology import Topology
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for
+from steelyard.planning.forecast import planned_rounds
 from steelyard.planning.variants import NEGLIGIBLE, Merge, Variants
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.forecast import planned_rounds
 
 HOPELESS = 0.25
 """The signal to noise of a whole run under which a model learns little."""
@@ -111,7 +111,7 @@ def _merging(merge: Merge, topology: Topology) -> str:
 def _cures(variants: Variants, parameters: int, factor: float) -> Iterator[str]:
     """Ways to cut the noise, as a length, by `factor` or by part of it."""
     privacy = variants.topology.federation.privacy
-    if privacy.unit == "silo":
+    if privacy.hides_whole_silos:
         yield (
             "`unit: record` cuts it by about the rows that a silo holds, and hides any one row "
             "in place of a whole silo"
@@ -130,7 +130,7 @@ def _cures(variants: Variants, parameters: int, factor: float) -> Iterator[str]:
             f"`pools: federation` cuts it {(1 - merge.saving) ** -0.5:.1f} times, and asks silos "
             "to rely on a larger pool"
         )
-    holding = "silos" if privacy.unit == "silo" else "rows"
+    holding = "silos" if privacy.hides_whole_silos else privacy.count_key
     yield f"about {factor:,.1f} times as many {holding} in the same pools"
     if (mu := factor * max(pool.mu for pool in variants.pools)) < _GREATEST_USEFUL_MU:
         yield f"a budget of about epsilon {epsilon_for(mu, privacy.delta):.2g}"

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from steelyard.errors import InputError
-from steelyard.federation import Federation
-from steelyard.federation.schema import Weights
-from steelyard.federation.topology import Topology
-from steelyard.privacy.forecast import PoolNoise, forecast, mean_variance
+from steelyard.config import Federation
+from steelyard.config.study import Weights
+from steelyard.config.topology import Topology
+from steelyard.core.errors import InputError
+from steelyard.planning.forecast import PoolNoise, forecast, mean_variance
 
 NEGLIGIBLE = 0.01
 """A share of the noise variance that is not worth a change."""
@@ -70,7 +70,7 @@ class Variants:
     def best_weights(self) -> tuple[Weights, float] | None:
         """The weights under which every hidden unit counts alike, and the factor that they save."""
         federation = self.topology.federation
-        best: Weights = "rows" if federation.privacy.unit == "record" else "equal"
+        best: Weights = "equal" if federation.privacy.hides_whole_silos else "rows"
         if federation.weights == best:
             return None
         variance = mean_variance(forecast(Topology(_with_privacy(federation, weights=best))))

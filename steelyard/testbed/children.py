@@ -9,7 +9,7 @@ from contextlib import suppress
 from threading import Event, Thread
 from typing import IO
 
-from steelyard.errors import SteelyardError
+from steelyard.core.errors import SteelyardError
 
 MAX_RESTARTS = 3
 STOP_SECONDS = 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steelyard.files import replacing, write_file
+from steelyard.core.files import replacing, write_file
 
 _PUBLIC_ROWS, _TEST_ROWS = 60, 125  # which leaves 4 rows for each of 96 silos
 

@@ -4,18 +4,20 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-from steelyard.bundle import MODEL, REPORT
-from steelyard.errors import SteelyardError, StorageError
-from steelyard.federation import Federation
-from steelyard.files import FOLDER_LOCK, InUseError, locked, read_file, write_file
+from steelyard.config import Federation
+from steelyard.core.errors import SteelyardError, StorageError
+from steelyard.core.files import FOLDER_LOCK, InUseError, locked, read_file, write_file
+from steelyard.membership.bundle import REPORT
+from steelyard.studies.kinds import open_study
 from steelyard.testbed.children import STOP_SECONDS, run_children
-from steelyard.testbed.provisioning import Layout, free_ports, provision
+from steelyard.testbed.layout import Layout
+from steelyard.testbed.provisioning import add_study, free_ports, provision
 from steelyard.wire.certificates import CLOUD, aggregators, members
 
 TARGETS = "metrics-targets.json"
@@ -32,19 +34,27 @@ def run_testbed(
     metrics_port: int | None = None,
     afresh: bool = False,
     stopped: Event | None = None,
+    study: Federation | None = None,
 ) -> dict[str, Any]:
-    """Provision `out` or resume what it holds, train to the end, and return the report."""
-    layout = provision(federation, folder, out.absolute())
-    with _alone_in(layout):
-        if has_finished(out):
-            print(f"The run in {out} has finished already, so nothing is spent.")
-            return read_report(out)
-        cloud, *others = commands(layout, federation, metrics_port)
+    """Provision `out` or resume what it holds, run to the end, and return the report.
+
+    `study` is `federation` with a study in force, which runs in place of the file's own task.
+    """
+    layout, asked = provision(federation, folder, out.absolute(), study), study or federation
+    results, files = layout.results(asked), open_study(asked, folder).files
+    with _alone_in(layout, results):
+        if study:
+            add_study(study, folder, layout)
+        if has_finished(results, files):
+            shown = Layout(out).results(asked)
+            print(f"The run in {shown} has finished already, so nothing is spent.")
+            return read_report(results)
+        cloud, *others = commands(layout, asked, metrics_port)
         cloud += ["--afresh"] if afresh else []
         run_children([cloud, *others], _cores(), stopped)
-    if not has_finished(out):
+    if not has_finished(results, files):
         raise SteelyardError("the cloud was stopped. Finished rounds are kept for the next `up`.")
-    return read_report(out)
+    return read_report(results)
 
 
 def read_report(out: Path) -> dict[str, Any]:
@@ -52,13 +62,14 @@ def read_report(out: Path) -> dict[str, Any]:
     return report
 
 
-def has_finished(out: Path) -> bool:
+def has_finished(out: Path, files: Iterable[str]) -> bool:
     try:
         report = read_report(out)
     except (StorageError, ValueError):
         return False
     # The cloud writes a file that is missing, or lacks something, again from its checkpoint.
-    return (out / MODEL).exists() and report["status"] == "finished" and "result" in report
+    is_whole = "study_epsilon" in report and all((out / name).exists() for name in files)
+    return is_whole and report["status"] == "finished"
 
 
 def commands(layout: Layout, federation: Federation, metrics_port: int | None) -> list[list[str]]:
@@ -69,12 +80,14 @@ def commands(layout: Layout, federation: Federation, metrics_port: int | None) -
     ports = [port for port in free_ports(2 * servers + hosts) if port != metrics_port]
     cloud, *others = (f"127.0.0.1:{port}" for port in ports[:servers])
     regions = dict(zip(aggregators(federation), others, strict=True))
-    found = [["cloud", str(layout.folder(CLOUD)), "--out", str(layout.root), "--listen", cloud]]
+    study = [f"--study={federation.study.name}"] if federation.study else []
+    out = str(layout.results(federation))
+    found = [["cloud", str(layout.folder(CLOUD)), "--out", out, "--listen", cloud, *study]]
     for member, address in regions.items():
         found += [["aggregator", str(layout.folder(member)), "--listen", address]]
         found[-1] += ["--connect", cloud]
     routes = [f"--connect={member.region}={address}" for member, address in regions.items()]
-    found += [["client", *silos[first::hosts], *routes] for first in range(hosts)]
+    found += [["client", *silos[first::hosts], *routes, *study] for first in range(hosts)]
     if metrics_port is not None:
         targets = []
         for words, port in zip(found, [metrics_port, *ports[servers:]], strict=False):
@@ -85,7 +98,7 @@ def commands(layout: Layout, federation: Federation, metrics_port: int | None) -
 
 
 @contextmanager
-def _alone_in(layout: Layout) -> Iterator[None]:
+def _alone_in(layout: Layout, results: Path) -> Iterator[None]:
     """Refuse a second launcher, but wait for the children of one that was killed."""
     with ExitStack() as stack:
         try:
@@ -95,7 +108,7 @@ def _alone_in(layout: Layout) -> Iterator[None]:
                 f"{layout.root}: another `steelyard up` is running here. Stop it first."
             ) from error
         give_up = time.monotonic() + STOP_SECONDS
-        while _is_in_use(layout.root) and time.monotonic() < give_up:
+        while results.is_dir() and _is_in_use(results) and time.monotonic() < give_up:
             time.sleep(_POLL_SECONDS)
         yield
 

@@ -1,62 +1,38 @@
 """All-in-one provisioning, for testbeds: whoever makes a silo's key can play that silo."""
 
-import json
+import math
 import socket
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 
-from steelyard import bundle
-from steelyard.enrolment import Request, certify, enrol_server, enrol_silo, found_authority
-from steelyard.errors import InputError, StorageError
-from steelyard.federation import Federation, parse_federation, render_federation
-from steelyard.federation.topology import Topology
-from steelyard.files import PRIVATE, make_folder, read_file, write_file
-from steelyard.learning import tasks
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import create_ledger
+from steelyard.config import Federation, render_federation
+from steelyard.config.loading import render_study
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for, format_epsilon
+from steelyard.core.consent import Approval
+from steelyard.core.errors import BudgetError, InputError
+from steelyard.core.files import write_file
+from steelyard.core.ledger import Ledger
+from steelyard.core.ledger_file import create_ledger, read_statement
+from steelyard.data.sealed_rows import SEALED_ROWS
+from steelyard.data.sources import hash_sources
+from steelyard.membership import bundle
+from steelyard.membership.bundle import Bundle
+from steelyard.membership.enrolment import (
+    Request,
+    certify,
+    enrol_server,
+    enrol_silo,
+    found_authority,
+)
+from steelyard.studies.approval import approval_of, seal_bundle, store_sealing
+from steelyard.studies.kinds import declare_counts, open_study
+from steelyard.testbed.bundling import Bundled, bundle_study, bundles_of
+from steelyard.testbed.layout import Layout
 from steelyard.testbed.rehearsal import rehearsing
 from steelyard.wire.certificates import CLOUD, members
 
-SOURCE = "provisioned.yaml"
-"""The file as it was given. It is written last, and so marks the folder as complete."""
-HASHES = "sources.json"
-"""Of the data and code that the bundles were made from."""
-
-
-class Layout(bundle.Layout):
-    """A testbed's folder."""
-
-    def holds(self, federation: Federation, folder: Path) -> bool:
-        """Whether `federation` has been provisioned here. Another file, data or code is an error.
-
-        Staging them anew would give a model that is part old and part new, on a part-spent budget.
-        """
-        if not (self.root / SOURCE).exists():
-            return False
-        before = parse_federation(read_file(self.root / SOURCE), str(self.root / SOURCE))
-        if before.fingerprint != federation.fingerprint:
-            raise InputError(
-                f"{self.root}: this holds a federation whose file differs in "
-                f"{', '.join(_differences(before, federation)[:8])}. Undo that to go on with it "
-                f"(see {self.root / SOURCE}), or choose another --out."
-            )
-        then, now = self._hashes(), tasks.hash_sources(federation, folder, self.root)
-        if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
-            raise InputError(
-                f"{self.root}: this was made before {', '.join(f'`{n}`' for n in changed[:8])} "
-                "changed, and holds the data and code as they were. Choose another --out to use "
-                "the new ones, or undo the change to go on with this run."
-            )
-        return True
-
-    def _hashes(self) -> dict[str, str]:
-        path = self.root / HASHES
-        try:
-            return dict(json.loads(read_file(path))) if path.exists() else {}
-        except (ValueError, TypeError) as error:
-            raise StorageError(
-                f"{path}: is damaged. Delete it, if the data and code have not changed."
-            ) from error
+_ROUNDING = 1e-6
 
 
 def free_ports(count: int) -> list[int]:
@@ -67,42 +43,125 @@ def free_ports(count: int) -> list[int]:
         return [server.getsockname()[1] for server in sockets]
 
 
-def provision(source: Federation, folder: Path, out: Path) -> Layout:
-    """Make a bundle for every member. Keys and ledgers that exist are never replaced."""
+def provision(
+    source: Federation, folder: Path, out: Path, study: Federation | None = None
+) -> Layout:
+    """Make a bundle for every member. Keys and ledgers that exist are never replaced.
+
+    `study` is `source` with the first study in force. Without a task, the counts come from that.
+    """
     layout = Layout(out)
     if layout.holds(source, folder):
+        upgrade(source, layout)
         return layout
-    if source.task is None:
-        raise InputError("task: training needs this section. Add it, with `data:` for one file.")
     if keyed := next((silo for silo in source.silos.values() if silo.key), None):
         raise InputError(
             f"regions: `{keyed.name}` has a `key`, but a testbed makes all keys itself. Remove it."
         )
-    hashes = tasks.hash_sources(source, folder, out)  # first, so that an edit meanwhile shows
-    everyone = members(source)
-    silo_folders = {m.name: layout.folder(m) for m in everyone if m.role == "silo"}
-    Topology(tasks.declare_rows(source, folder))  # a wrong file or data set leaves nothing behind
-    for member in everyone:
-        make_folder(layout.folder(member))
-    federation, to_try = tasks.stage(source, folder, layout.folder(CLOUD), silo_folders)
-    with rehearsing(
-        federation, layout.folder(CLOUD), {name: silo_folders[name] for name in to_try}
-    ):
-        keys = {name: enrol_silo(path).public for name, path in silo_folders.items()}
-        federation = _with_addresses(federation.with_silos(key=keys))
+    hashes = hash_sources(source, folder, out)  # first, so that an edit meanwhile shows
+    first = source if source.task or not study else study
+    open_study(first, folder)
+    federation = _with_counts_of(source, declare_counts(first, folder))
+    Topology(federation)  # a wrong file or data set leaves nothing behind
+    approvals = []
+    with ExitStack() as trial:
+        if source.task:
+            bundled = bundle_study(federation, folder, layout)
+            federation = bundled.federation
+            approvals.append(approval_of(federation, layout.folder(CLOUD)))
+            trial.enter_context(_rehearsing(bundled, federation, approvals[0], layout))
+        _, silos = bundles_of(federation, layout)
+        keys = {name: enrol_silo(silo.folder).public for name, silo in silos.items()}
+        federation = _with_addresses(federation.with_silos(key=keys, data=dict.fromkeys(silos)))
         topology, text = Topology(federation), render_federation(federation).encode()
-        consents = {name: Consent.asked_by(topology, name) for name in silo_folders}
+        consents = {name: topology.consent_asked_of(name) for name in silos}
     authority = found_authority(out / "authority")
-    for member in everyone:
+    for member in members(federation):
         path = layout.folder(member)
         if member.role != "silo":
             enrol_server(path, member)
         certify(authority, member, Request.load(path / bundle.REQUEST).key, text, path)
-        if member.role == "silo" and not (path / bundle.LEDGER).exists():
-            create_ledger(path / bundle.LEDGER, consents[member.name])
-    write_file(out / HASHES, json.dumps(hashes, indent=1).encode(), PRIVATE)
-    write_file(out / SOURCE, render_federation(source).encode())
+        if member.silo and (path / bundle.LEDGER).exists():
+            _approve(silos[member.silo], *approvals)
+        elif member.silo:
+            create_ledger(
+                path / bundle.LEDGER, path / bundle.IDENTITY, consents[member.silo], *approvals
+            )
+    layout.mark_complete(source, hashes)
     return layout
+
+
+def add_study(study: Federation, folder: Path, layout: Layout) -> None:
+    """Seal, check and approve the study in force at every silo, unless that has been done."""
+    if layout.holds(study, folder):
+        return
+    hashes, (cloud, silos) = hash_sources(study, folder, layout.root), bundles_of(study, layout)
+    federation = _with_counts_of(study, Bundle(cloud.folder).federation)
+    _refuse_unaffordable(Topology(federation), silos)
+    bundled = bundle_study(federation, folder, layout)
+    text = render_study(bundled.federation).encode()
+    for member in cloud, *silos.values():
+        write_file(member.study_folder / bundle.STUDY, text)
+    approval = approval_of(cloud.federation, cloud.folder)
+    with _rehearsing(bundled, cloud.federation, approval, layout):
+        pass
+    for silo in silos.values():
+        _approve(silo, approval)
+    layout.mark_complete(study, hashes)
+
+
+def _rehearsing(
+    bundled: Bundled, federation: Federation, approval: Approval, layout: Layout
+) -> AbstractContextManager[None]:
+    """Stores the sealed rows first. `federation` is as the bundles hold it."""
+    cloud, silos = bundles_of(federation, layout)
+    for name, silo in silos.items():
+        store_sealing(silo, approval.study, bundled.sealings[name])
+    files = {name: silos[name].study_folder / SEALED_ROWS for name in bundled.to_rehearse}
+    return rehearsing(federation, cloud.folder, files)
+
+
+def _approve(silo: Bundle, *approvals: Approval) -> None:
+    with closing(Ledger.open(silo.ledger_path)) as ledger:
+        for approval in approvals:
+            ledger.approve(approval)
+
+
+def upgrade(source: Federation, layout: Layout) -> None:
+    """Bundles of format 1 have no slots and no approval."""
+    for name, silo in bundles_of(source, layout)[1].items() if source.task else ():
+        if silo.ledger_path.exists() and not (silo.folder / SEALED_ROWS).exists():
+            approval = approval_of(silo.federation, silo.folder)
+            sealing = seal_bundle(open_study(silo.federation, silo.folder), silo, name)
+            _approve(silo, approval)
+            store_sealing(silo, approval.study, sealing)
+
+
+def _refuse_unaffordable(topology: Topology, silos: dict[str, Bundle]) -> None:
+    """On what is left, a study would give a noisier result than its analyst planned for.
+
+    A silo whose own budget is under the others', and under the study's, takes part with that.
+    """
+    richest = max(max(pool.epsilons) for pool in topology.kinds)
+    for name, silo in silos.items():
+        pool, spent = topology.pool_of(name), read_statement(silo.ledger_path).spent
+        position = pool.position(name)
+        left = max(0.0, pool.lifetime_budgets[position] ** 2 - spent)
+        wanted = pool.budgets[position] ** 2 * (1 - _ROUNDING)
+        if left < wanted or (pool.study_epsilon or 0) > richest:
+            fits = math.floor(1000 * epsilon_for(math.sqrt(left), pool.delta) + _ROUNDING) / 1000
+            raise BudgetError(
+                f"{silo.ledger_path}: the study asks for epsilon {pool.study_epsilon:g}, and "
+                f"what is left of this silo's budget fits {format_epsilon(fits)}. Lower the "
+                "study's `epsilon`. Nothing was spent."
+            )
+
+
+def _with_counts_of(federation: Federation, other: Federation) -> Federation:
+    counts = {name: count for name in other.silos if (count := other.declared(name))}
+    if all(federation.declared(name) == count for name, count in counts.items()):
+        return federation
+    return federation.with_silos(**{str(federation.privacy.count_key): counts})
 
 
 def _with_addresses(federation: Federation) -> Federation:
@@ -111,15 +170,3 @@ def _with_addresses(federation: Federation) -> Federation:
     cloud, *others = (f"127.0.0.1:{port}" for port in free_ports(1 + len(federation.regions)))
     aggregators = dict(zip(federation.regions, others, strict=True)) | network.aggregators
     return federation.changed(network={"cloud": network.cloud or cloud, "aggregators": aggregators})
-
-
-def _differences(before: Federation, after: Federation) -> list[str]:
-    old, new = (f.model_dump(exclude={"network"}) for f in (before, after))
-    found = []
-    for section in old:
-        a, b = old[section], new[section]
-        if isinstance(a, dict) and isinstance(b, dict):
-            found += [f"`{section}.{key}`" for key in a | b if a.get(key) != b.get(key)]
-        elif a != b:
-            found.append(f"`{section}`")
-    return found

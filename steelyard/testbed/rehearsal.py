@@ -1,4 +1,4 @@
-"""Trying a round on a testbed's bundles, before they get their ledgers.
+"""Trying a round on a testbed's bundles, before the study is approved in their ledgers.
 
 It runs in a process of its own, as a silo does. The task's code then finds only what the bundle
 holds, and leaves nothing behind in the caller.
@@ -10,17 +10,27 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from steelyard.errors import InputError, SteelyardError, out_of_resources
-from steelyard.federation import Federation, parse_federation, render_federation
-from steelyard.stopping import exit_now
+from steelyard.config import Federation
+from steelyard.core.errors import InputError, SteelyardError, out_of_resources
+from steelyard.data.sealed_rows import SealedRows
+from steelyard.runtime.stopping import exit_now
+from steelyard.studies.kinds import open_study
 
 
 @contextmanager
 def rehearsing(federation: Federation, cloud: Path, silos: Mapping[str, Path]) -> Iterator[None]:
-    """The trial runs beside the block, and raises after it if the task is to be refused."""
-    request = json.dumps([render_federation(federation), cloud, silos], default=str)
+    """The trial runs beside the block, and raises after it if the task is to be refused.
+
+    `silos` holds the file of each one's sealed rows. Rows that raise are taken out of it.
+    """
+    if not silos:
+        yield
+        return
+    content = federation.model_dump(mode="json", exclude_unset=True)
+    request = json.dumps([content, cloud, silos], default=str)
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, process_group=0) as trial:
         try:
@@ -35,19 +45,15 @@ def rehearsing(federation: Federation, cloud: Path, silos: Mapping[str, Path]) -
         raise InputError(refusal)
 
 
-def _refusal(text: str, cloud: str, folders: dict[str, str]) -> str | None:
-    from steelyard.learning.tasks.dataset import Dataset
-    from steelyard.learning.tasks.models import open_task
-    from steelyard.learning.tasks.rows import public_test_rows, seated_rows
-    from steelyard.learning.trial import try_task
-
-    federation = parse_federation(text)
+def _refusal(content: object, cloud: str, files: dict[str, str]) -> str | None:
     try:
-        silos = {
-            name: seated_rows(Dataset(federation, Path(own)), name) for name, own in folders.items()
-        }
-        task = open_task(federation, Path(cloud))
-        try_task(federation, task, silos, public_test_rows(federation, Path(cloud)))
+        sealed = {name: SealedRows.load(Path(file)) for name, file in files.items()}
+        study = open_study(Federation.model_validate(content), Path(cloud))
+        rehearsal = study.rehearse({name: rows.examples for name, rows in sealed.items()})
+        for name, seats in rehearsal.failing.items():
+            replace(sealed[name], examples=sealed[name].examples.without(seats)).save(
+                Path(files[name])
+            )
     except SteelyardError as error:
         return str(error)
     except Exception as error:

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from steelyard.federation import Federation
-from steelyard.masking.digest import digest
+from steelyard.config import Federation
+from steelyard.core.digest import digest
 
 AUTHORITY_LIFE = datetime.timedelta(days=3650)
 MEMBER_LIFE = datetime.timedelta(days=397)

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.message import DecodeError
 
-from steelyard.errors import NetworkError
-from steelyard.federation import Federation
+from steelyard.config import Federation
+from steelyard.core.errors import NetworkError
 from steelyard.wire.certificates import Credentials, Member
 from steelyard.wire.proxies import is_loopback, proxy_hint
 from steelyard.wire.servers import running

@@ -1,40 +1,35 @@
-"""Between the wire's messages and the values that they stand for."""
+"""Between the wire's messages and the core's values that they stand for."""
 
 import numpy as np
-from blake3 import blake3
 
-from steelyard.arrays import Float32
-from steelyard.federation.topology import Pool, Topology
-from steelyard.masking.context import Attempt
-from steelyard.masking.digest import digest
-from steelyard.wire.v1.round_pb2 import Reason, Train, Upload
+from steelyard.core import query, receipts
+from steelyard.core.secure_aggregation.context import Attempt
+from steelyard.core.silo import Reason, UploadOrder
+from steelyard.wire.v1.round_pb2 import Query, Receipt, Upload
 
-RUN_BYTES = 16
 SUBJECT_BYTES = 32
 """Of a digest or a context."""
 
 
-def vector_hash(vector: Float32 | None) -> bytes:
-    return b"" if vector is None else blake3(vector.data.cast("B")).digest()
-
-
-def train_digest(train: Train, model_hash: bytes, reference_hash: bytes) -> bytes:
-    return digest(
-        "train",
-        train.run,
-        train.round,
-        train.layout,
-        train.radius,
-        train.spread,
-        model_hash,
-        reference_hash,
+def query_message(asked: query.Query, length: int, inputs_hash: bytes | None = None) -> Query:
+    return Query(
+        digest=asked.digest(inputs_hash),
+        study=asked.study,
+        run=asked.run,
+        round=asked.round,
+        layout=asked.layout,
+        inputs=len(asked.inputs),
+        length=length,
+        radius=asked.terms.radius,
+        spread=asked.terms.spread,
+        has_reference=asked.terms.reference is not None,
     )
 
 
-def upload_order(attempt: Attempt) -> Upload:
+def upload_message(attempt: Attempt) -> Upload:
     return Upload(
         context=attempt.context,
-        digest=attempt.train_digest,
+        digest=attempt.query,
         attempt=attempt.number,
         noise=attempt.noise,
         roster=attempt.roster.astype("<u4").tobytes(),
@@ -43,12 +38,10 @@ def upload_order(attempt: Attempt) -> Upload:
     )
 
 
-def ordered_attempt(topology: Topology, pool: Pool, upload: Upload) -> Attempt:
-    """What an Upload describes. A silo checks it before it relies on it."""
+def read_upload(upload: Upload) -> UploadOrder:
     roster = np.frombuffer(upload.roster, "<u4", len(upload.roster) // 4).astype(np.intp)
-    return Attempt(
-        topology,
-        pool,
+    return UploadOrder(
+        upload.context,
         upload.digest,
         upload.attempt,
         upload.noise,
@@ -58,16 +51,14 @@ def ordered_attempt(topology: Topology, pool: Pool, upload: Upload) -> Attempt:
     )
 
 
-REASONS: dict[int, str] = {
-    Reason.REASON_BUDGET: "its budget cannot pay",
-    Reason.REASON_LEDGER: "its ledger cannot be written",
-    Reason.REASON_MODEL: "the model is not its task's (see `steelyard check`), or is out of range",
-    Reason.REASON_TERMS: "the round, radius or noise is out of range",
-    Reason.REASON_ROSTER: "the roster or one of its keys is not valid",
-    Reason.REASON_CONTEXT: "it does not know the context",
-    Reason.REASON_REPEAT: "it has built this context, or paid for this round, before",
-}
+def receipt_message(receipt: receipts.Receipt) -> Receipt:
+    return Receipt(**receipt.account._asdict(), spent=receipt.spent, signature=receipt.signature)
+
+
+def read_receipt(receipt: Receipt) -> receipts.Receipt:
+    account = receipts.Account(receipt.start, receipt.study, receipt.reliance)
+    return receipts.Receipt(account, receipt.spent, receipt.signature)
 
 
 def reason_label(reason: int) -> str:
-    return Reason.Name(Reason.ValueType(reason)).removeprefix("REASON_").lower()
+    return Reason(reason).name.lower()

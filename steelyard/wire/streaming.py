@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from steelyard.arrays import Words
+from steelyard.core.arrays import Words
 from steelyard.wire.v1.round_pb2 import Chunk, Order, Report
 
 CHUNK_BYTES = 1 << 20
@@ -25,10 +25,11 @@ class Slot(IntEnum):
 
     HELLO = 0
     STATUS = 1
-    TRAIN = 2
-    UPLOAD = 3
-    OPEN = 4
-    FINISH = 5
+    RECEIPTS = 2
+    QUERY = 3
+    UPLOAD = 4
+    OPEN = 5
+    FINISH = 6
 
 
 class Outbox:

@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from steelyard.privacy.accounting import epsilon_for, format_epsilon, mu_for
+from steelyard.core.accounting import epsilon_for, format_epsilon, mu_for
 
 EPSILONS = np.geomspace(0.01, 100, 13).tolist()
 DELTAS = [1e-15, 1e-9, 1e-5, 0.1]

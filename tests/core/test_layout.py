@@ -22,7 +22,7 @@ def test_generated_code_matches_the_proto(tmp_path):
 @pytest.mark.parametrize(
     ("packages", "forbidden"),
     [
-        (["steelyard.privacy", "steelyard.masking"], {"torch", "grpc"}),
+        (["steelyard.core", "steelyard.core.secure_aggregation"], {"torch", "grpc"}),
         (["steelyard_services.aggregator"], {"torch", "scipy"}),
     ],
 )

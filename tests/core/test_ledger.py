@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from steelyard.errors import BudgetError, StorageError
-from steelyard.federation.topology import Topology
-from steelyard.masking.keys import Identity
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import Ledger, RepeatError, create_ledger, read_statement
+from steelyard.config.topology import Topology
+from steelyard.core.errors import BudgetError, StorageError
+from steelyard.core.keys import Identity
+from steelyard.core.ledger import Ledger, RepeatError
+from steelyard.core.ledger_file import create_ledger, read_statement
 from tests.harness import federation_of, with_keys
 
 FEDERATION, _ = with_keys(federation_of({"a": 3, "b": 2}))
@@ -16,7 +16,7 @@ RUN, SEED = bytes(16), b"s" * 32
 
 
 def asked(federation=FEDERATION, **privacy):
-    return Consent.asked_by(Topology(federation.changed(privacy=privacy)), "a-1")
+    return Topology(federation.changed(privacy=privacy)).consent_asked_of("a-1")
 
 
 @pytest.fixture
@@ -115,4 +115,4 @@ def test_the_unit_and_the_owner_never_change(ledger):
     with pytest.raises(BudgetError, match="unit"):
         ledger.agree_to(asked(with_rows, unit="record"))
     with pytest.raises(StorageError, match="another identity"):
-        ledger.agree_to(Consent.asked_by(Topology(FEDERATION), "a-2"))
+        ledger.agree_to(Topology(FEDERATION).consent_asked_of("a-2"))

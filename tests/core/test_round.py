@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from steelyard.masking.encoding import CHECK_WORDS, SpoiledSumError
-from steelyard.masking.graph import neighbours
-from steelyard.masking.masks import apply_masks
-from steelyard.privacy.accounting import mu_for
-from steelyard.privacy.payload import Payload
+from steelyard.core.accounting import mu_for
+from steelyard.core.payload import Payload
+from steelyard.core.secure_aggregation.encoding import CHECK_WORDS, SpoiledSumError
+from steelyard.core.secure_aggregation.graph import neighbours
+from steelyard.core.secure_aggregation.masks import apply_masks
 from tests.harness import InMemory, federation_of
 
 SIZE = 40_000
@@ -70,7 +70,7 @@ def test_a_release_is_the_clipped_weighted_sum_plus_the_planned_noise(tmp_path, 
     updates["d"] = -updates["a"][::-1].copy()
     clipped = {name: u / max(3, np.linalg.norm(u)) for name, u in updates.items()}
 
-    total = InMemory(federation, updates, tmp_path).run().steering.releases[0]["r"].total
+    total = InMemory(federation, updates, tmp_path).run().coordinator.releases[0]["r"].total
 
     sigma = planned_sigma(1000, 5, colluders, weight=2)
     noise = total - sum(weights[name] * clipped[name] for name in weights)
@@ -86,7 +86,7 @@ def test_weights_and_clipping_are_exact_where_noise_is_small(tmp_path):
     privacy = {"weights": "declared", "disagreement_share": 0, "unit": "record"}
     federation = federation_of(regions, PLAIN | {"clip": 2}, epsilon=8, **privacy)
     updates = {"a": np.float32([30, 40, 0]), "b": np.float32([0, 0, -1])}
-    release = InMemory(federation, updates, tmp_path).run().steering.releases[0]["r"]
+    release = InMemory(federation, updates, tmp_path).run().coordinator.releases[0]["r"]
     assert release.sigma == pytest.approx(planned_sigma(8, 2, weight=1.5 / 1000), rel=1e-3)
     assert release.total == pytest.approx([0.3, 0.4, -0.75], abs=6 * release.sigma)
 
@@ -96,7 +96,7 @@ def test_each_region_gets_its_own_noise_and_pooled_regions_share_one(tmp_path):
     federation = federation_of(regions, {"rounds": 4}, pools=[["small", "tiny"]])
     updates = dict.fromkeys(federation.silos, np.zeros(SIZE, np.float32))
     world = InMemory(federation, updates, tmp_path).run()
-    for releases in world.steering.releases[::3]:
+    for releases in world.coordinator.releases[::3]:
         assert_gaussian(releases["big"].total, planned_sigma(1, 12, rounds=4))
         assert_gaussian(releases["small+tiny"].total, planned_sigma(1, 3, rounds=4))
     assert 0.999 <= world.cloud.history.last["epsilon"] <= 1
@@ -144,7 +144,7 @@ def test_odd_updates_and_tiny_pools_give_a_correct_round(tmp_path, members, valu
     updates["r-1"] = np.float32([value, 0, 0 if value == 0 else value])
     own = [0.5**0.5, 0, 0.5**0.5] if value == 1e38 else [0, 0, 0]
 
-    release = InMemory(federation, updates, tmp_path).run().steering.releases[0]["r"]
+    release = InMemory(federation, updates, tmp_path).run().coordinator.releases[0]["r"]
 
     sigma = planned_sigma(1000, members)
     assert len(release.roster) == members
@@ -157,7 +157,7 @@ def test_odd_updates_and_tiny_pools_give_a_correct_round(tmp_path, members, valu
 def test_a_tiny_pool_carries_the_full_noise_in_each_silo(tmp_path, members):
     federation = federation_of({"r": members}, {"rounds": 1})
     updates = dict.fromkeys(federation.silos, np.zeros(SIZE, np.float32))
-    release = InMemory(federation, updates, tmp_path).run().steering.releases[0]["r"]
+    release = InMemory(federation, updates, tmp_path).run().coordinator.releases[0]["r"]
     assert_gaussian(release.total, np.sqrt(members) * 2 / mu_for(1, 1e-5))
 
 
@@ -170,8 +170,8 @@ def test_a_learner_that_breaks_its_bound_sends_zeros_and_stays_in(tmp_path, brok
 
     federation = federation_of({"r": 1}, {"rounds": 1}, epsilon=1000)
     world = InMemory(federation, {"r-1": np.ones(3, np.float32)}, tmp_path)
-    world.learners["r-1"].payload = payload
-    release = world.run().steering.releases[0]["r"]
+    world.contributions["r-1"].payload = payload
+    release = world.run().coordinator.releases[0]["r"]
     assert release.total == pytest.approx(np.zeros(3), abs=6 * release.sigma)
 
 
@@ -179,7 +179,7 @@ def test_an_absent_silo_leaves_the_others_their_full_guarantee(tmp_path):
     federation = federation_of({"r": 4}, {"rounds": 1})
     updates = dict.fromkeys(federation.silos, np.zeros(SIZE, np.float32))
     world = InMemory(federation, updates, tmp_path, absent=["r-2"]).run()
-    release = world.steering.releases[0]["r"]
+    release = world.coordinator.releases[0]["r"]
     assert release.roster.tolist() == [0, 2, 3]
     assert_gaussian(release.total, planned_sigma(1, 3))
     assert world.ledgers["r-2"].spent == 0
@@ -193,7 +193,7 @@ def test_seeding_every_generator_does_not_repeat_the_noise(tmp_path):
     for run in "ab":
         random.seed(0)
         np.random.seed(0)
-        totals.append(InMemory(federation, updates, tmp_path / run).run().steering.releases[0])
+        totals.append(InMemory(federation, updates, tmp_path / run).run().coordinator.releases[0])
     assert_gaussian(totals[0]["r"].total - totals[1]["r"].total, 2**0.5 * planned_sigma(1, 2))
 
 

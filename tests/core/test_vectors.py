@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from steelyard.masking.encoding import Encoding
-from steelyard.privacy.clipping import UNIT_NORM, Clipping, Terms
-from steelyard.privacy.payload import BLOCK, Payload
+from steelyard.core.clipping import UNIT_NORM, Clipping, Terms
+from steelyard.core.payload import BLOCK, Payload
+from steelyard.core.secure_aggregation.encoding import Encoding
 from steelyard.wire.streaming import chunk_frames, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import Chunk, Order, Report
 

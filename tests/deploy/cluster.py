@@ -10,7 +10,7 @@ from http.client import HTTPSConnection
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from steelyard.masking.keys import save_private_key
+from steelyard.core.keys import save_private_key
 from tests.processes import wait_until
 
 NETWORK, PORT = "pods", 6443

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from steelyard.privacy.ledger import read_statement
+from steelyard.core.ledger_file import read_statement
 from tests.deploy.engine import Engine, resolve
 from tests.deploy.images import ROOT
 from tests.deploy.watching import Watcher

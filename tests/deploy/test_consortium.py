@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from steelyard.privacy.ledger import read_statement
+from steelyard.core.ledger_file import read_statement
 from tests.deploy.images import ROOT
 from tests.processes import report_in, wait_until
 

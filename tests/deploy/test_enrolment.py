@@ -7,9 +7,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from steelyard.bundle import Bundle
-from steelyard.enrolment import Request, certify, load_authority
-from steelyard.errors import NetworkError
+from steelyard.core.errors import NetworkError
+from steelyard.membership.bundle import Bundle
+from steelyard.membership.enrolment import Request, certify, load_authority
 from steelyard.wire.certificates import Member, new_tls_key
 from steelyard_cli.main import main
 

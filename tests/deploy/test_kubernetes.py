@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from steelyard.privacy.ledger import read_statement
+from steelyard.core.ledger_file import read_statement
 from tests.deploy.cluster import PORT, Cluster
 from tests.deploy.engine import Engine, resolve
 from tests.deploy.images import ROOT

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from steelyard.federation import load_federation, parse_federation
+from steelyard.config import load_federation, parse_federation
 from steelyard.testbed.launcher import TARGETS
 from steelyard.testbed.provisioning import free_ports
 from steelyard_cli.main import main

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from steelyard.bundle import Bundle
+from steelyard.core.errors import InputError, NetworkError, StorageError
+from steelyard.core.ledger import Ledger
+from steelyard.core.ledger_file import read_statement
 from steelyard.deploy.kubernetes import volumes
-from steelyard.errors import InputError, NetworkError, StorageError
-from steelyard.privacy.ledger import Ledger, read_statement
+from steelyard.membership.bundle import Bundle
 from steelyard.wire.certificates import key_fingerprint
 from steelyard_cli.main import main
 from tests.deploy.engine import resolve

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from steelyard import errors
-from steelyard.logs import JsonFormatter, TextFormatter, speak_as
+from steelyard.core import errors
+from steelyard.runtime.logs import JsonFormatter, TextFormatter, speak_as
 from steelyard.testbed.provisioning import free_ports
 from steelyard_cli.main import INTERRUPTED, READER_LEFT
 from tests.deploy.images import ROOT

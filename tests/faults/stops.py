@@ -12,7 +12,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from steelyard.privacy.ledger import read_statement
+from steelyard.core.ledger_file import read_statement
 from tests.faults.rig.cluster import Cluster, write_steady_federation
 from tests.processes import STEELYARD, processes_naming, wait_until
 

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from steelyard.errors import InputError, StorageError
+from steelyard.core.errors import InputError, StorageError
+from steelyard.core.silo import RefusedError
 from steelyard.wire.v1.round_pb2 import Reason
-from steelyard_client.silo import RefusedError
 from steelyard_services.cloud.pool_round import Step
 from tests.faults.rig.memory import DEADLINE, GRACE, Federated
 from tests.faults.rig.service import LIFELINE, Gate, Trap
@@ -19,7 +19,7 @@ HAND_OVERS = 4  # seconds: the fake clock may move once between one step and the
 
 def test_a_slow_silo_holds_a_round_until_the_deadline_and_is_named(tmp_path, caplog):
     run = Federated(tmp_path, {"a": 3})
-    run.ignore("a-1", "train")
+    run.ignore("a-1", "query")
     assert run.finish().turnout == [2, 2, 2]
     assert run.longest_round <= DEADLINE + HAND_OVERS
     assert "round 1 waits for pool a (a-1: still training)" in caplog.text
@@ -50,7 +50,7 @@ def test_a_third_of_the_silos_coming_and_going_leave_the_others_training(tmp_pat
     run.finish(come_or_go)
     released = [entry["pools"]["a"]["silos"] for entry in run.entries]
     assert sum(count >= 8 for count in released) >= 8
-    assert all(run.learners[name].calls == 10 for name in run.learners.keys() - flighty)
+    assert all(run.contributions[name].calls == 10 for name in run.contributions.keys() - flighty)
 
 
 def test_a_silo_that_has_spent_its_budget_elsewhere_leaves_the_others_training(tmp_path):
@@ -187,7 +187,7 @@ def test_real_processes_go_on_without_a_dead_region_and_a_stuck_silo(new_cluster
         new_cluster({"a": 3, "b": 1}, deadline=8, grace=1, rounds=2),
         Gate(tmp_path / "g"),
     )
-    cluster.start("a-1", Trap("before", "steelyard_client.silo.Silo.train", stuck))
+    cluster.start("a-1", Trap("before", "steelyard.core.silo.Silo.train", stuck))
     cluster.start("b", Trap("before", "steelyard_services.aggregator.machine.Aggregator._store"))
     cluster.start_rest("cloud")
     for silo in cluster.silos:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from steelyard.masking.encoding import CHECK_WORDS
+from steelyard.core.secure_aggregation.encoding import CHECK_WORDS
 from steelyard.wire.streaming import ProtocolError
 from steelyard.wire.v1.round_pb2 import Hello, Member, Refusal, Report, Status
 from tests.faults.rig.memory import Federated
@@ -37,7 +37,7 @@ def test_random_bytes_spoil_only_that_pools_round_and_visibly(tmp_path, caplog, 
 def test_poison_is_limited_only_by_the_norm_of_the_sum(tmp_path, length, released):
     """An honest update has length 1, and three of them have at most 3."""
     run = Federated(tmp_path, {"a": 3}, privacy={"epsilon": 1000}, rounds=1)
-    for learner in run.learners.values():
+    for learner in run.contributions.values():
         learner.update = np.zeros(run.parameters)
 
     def poison(words):

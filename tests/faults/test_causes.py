@@ -10,11 +10,11 @@ from functools import partial
 
 import pytest
 
-from steelyard.bundle import CERTIFICATE
-from steelyard.enrolment import load_authority
-from steelyard.errors import NetworkError, StorageError
-from steelyard.files import locked, write_file
-from steelyard.health import is_serving
+from steelyard.core.errors import NetworkError, StorageError
+from steelyard.core.files import locked, write_file
+from steelyard.membership.bundle import CERTIFICATE
+from steelyard.membership.enrolment import load_authority
+from steelyard.runtime.health import is_serving
 from steelyard.testbed.provisioning import free_ports
 from steelyard.wire.certificates import pem
 from steelyard.wire.proxies import proxy_hint
@@ -63,7 +63,7 @@ def test_another_members_certificate_is_not_taken_up(new_cluster):
 
 def test_training_that_hangs_shows_in_the_silos_log_and_health(new_cluster, tmp_path):
     cluster, stuck, (port,) = new_cluster({"a": 1}, deadline=2), Gate(tmp_path / "g"), free_ports(1)
-    hang = Trap("before", "steelyard.learning.trainer.Trainer.update", stuck)
+    hang = Trap("before", "steelyard.studies.train.local.trainer.Trainer.update", stuck)
     cluster.start("a-1", hang, options=["--health-port", str(port), "--stay"])
     cluster.start_rest()
     cluster.wait_for_line("a-1", "training has not ended within `training.deadline`")

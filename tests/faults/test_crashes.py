@@ -4,14 +4,14 @@ import signal
 
 import pytest
 
-from steelyard.bundle import MODEL
+from steelyard.membership.bundle import MODEL
 from steelyard.wire.v1.round_pb2 import Report
 from tests.faults.rig.cluster import SEVERAL_CHUNKS
 from tests.faults.rig.service import Gate, Trap
 from tests.processes import report_in
 
-SILO = "steelyard_client.silo.Silo"
-LEDGER = "steelyard.privacy.ledger.Ledger"
+SILO = "steelyard.core.silo.Silo"
+LEDGER = "steelyard.core.ledger.Ledger"
 AGGREGATOR = "steelyard_services.aggregator.machine.Aggregator"
 CLOUD = "steelyard_services.cloud"
 ADD_CHUNK = "steelyard.wire.streaming.RunningSum.add"
@@ -30,7 +30,7 @@ KILLS = {
         "after recording": Trap("after", f"{LEDGER}.record"),
         "within the upload": Trap("after", NEXT_FRAME, returning=is_a_later_chunk),
         "after the upload": Trap("before", f"{SILO}.open"),
-        "within the debit": Trap("after", "steelyard.privacy.ledger._plus", within="debit"),
+        "within the debit": Trap("after", "steelyard.core.ledger._plus", within="debit"),
         "after the debit": Trap("after", f"{LEDGER}.debit"),
     },
     "a": {
@@ -51,7 +51,9 @@ KILLS = {
         "after the journal": Trap("after", f"{CLOUD}.machine.Cloud._commit"),
         "within a sum": Trap("after", ADD_CHUNK),
         "after one pool's sum": Trap("after", f"{CLOUD}.pool_round.PoolRound._decode"),
-        "after the step": Trap("after", "steelyard.learning.steering.Steering.advance"),
+        "after the step": Trap(
+            "after", "steelyard.studies.train.server.coordinator.TrainingCoordinator.advance"
+        ),
         "saving the checkpoint": Trap("before", "os.fsync", within="save_checkpoint"),
         "after the checkpoint": Trap("after", f"{CLOUD}.checkpoint.Store.save_checkpoint"),
         "before the model": Trap("before", f"{CLOUD}.outputs.Outputs.publish_all"),

@@ -11,17 +11,17 @@ from contextlib import closing
 import pytest
 import safetensors.numpy
 
-from steelyard.bundle import LEDGER
-from steelyard.errors import InputError, StorageError
-from steelyard.federation.topology import Topology
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import FORMAT, Ledger, create_ledger, read_statement
+from steelyard.config.topology import Topology
+from steelyard.core.errors import InputError, StorageError
+from steelyard.core.ledger import FORMAT, Ledger
+from steelyard.core.ledger_file import create_ledger, read_statement
+from steelyard.membership.bundle import LEDGER
 from steelyard_services.cloud.checkpoint import CHECKPOINT, HISTORY, JOURNAL, Store
 from tests.faults.rig.memory import Federated
 from tests.faults.rig.service import Trap, fill_disk
 from tests.harness import federation_of, with_keys
 
-SILO = "steelyard_client.silo.Silo"
+SILO = "steelyard.core.silo.Silo"
 CHARGES = 40
 NOBODY = 65534
 
@@ -35,7 +35,7 @@ def pay(ledger, round):
 def path(tmp_path):
     federation, _ = with_keys(federation_of({"a": 2}))
     path = tmp_path / LEDGER
-    create_ledger(path, Consent.asked_by(Topology(federation), "a-1"))
+    create_ledger(path, Topology(federation).consent_asked_of("a-1"))
     with closing(Ledger.open(path)) as ledger:
         for round in range(CHARGES):
             pay(ledger, round)
@@ -95,7 +95,7 @@ def test_a_link_to_a_ledger_in_use_is_refused_too(path):
 
 OPEN_AS_NOBODY = f"""
 import os, sys, pathlib
-from steelyard.privacy.ledger import Ledger
+from steelyard.core.ledger import Ledger
 if os.getuid() == 0:  # who may write anywhere
     os.chroot(".")
     os.setuid({NOBODY})
@@ -115,7 +115,7 @@ def test_a_read_only_ledger_is_refused_and_not_called_damaged(path):
 
 PAY_FOR_EVER = """
 import itertools, os, sys, pathlib
-from steelyard.privacy.ledger import Ledger
+from steelyard.core.ledger import Ledger
 for line in sys.stdin:
     if os.fork() == 0:
         ledger = Ledger.open(pathlib.Path(sys.argv[1]))

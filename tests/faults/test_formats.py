@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from steelyard.bundle import FEDERATION, LEDGER
-from steelyard.federation import load_federation
-from steelyard.federation.topology import Topology
-from steelyard.learning.steering import Steering
-from steelyard.privacy import ledger
-from steelyard.privacy.consent import Consent
+from steelyard.config import load_federation
+from steelyard.config.topology import Topology
+from steelyard.core import ledger
+from steelyard.membership.bundle import FEDERATION, LEDGER
+from steelyard.studies.train.server.coordinator import TrainingCoordinator
 from steelyard_services.cloud import checkpoint
 from steelyard_services.cloud.machine import Cloud
 from tests.faults.formats.freeze import EXPECTED, UNOPENED
@@ -30,7 +29,7 @@ def thawed(name, tmp_path):
 def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(tmp_path, version):
     folder, topology, expected = thawed(f"ledger-{version}", tmp_path)
     with closing(ledger.Ledger.open(folder / LEDGER)) as opened:
-        opened.limit_to(Consent.asked_by(topology, "a-1"))
+        opened.limit_to(topology.consent_asked_of("a-1"))
         assert opened.spent == expected["spent"]
         assert opened.debit(UNOPENED) == bytes(range(32))
     statement = ledger.read_statement(folder / LEDGER)
@@ -42,10 +41,13 @@ def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(t
 @pytest.mark.parametrize("version", range(1, checkpoint.FORMAT + 1))
 def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
     folder, topology, expected = thawed(f"checkpoint-{version}-{schedule}", tmp_path)
-    steering, now = Steering(topology, np.zeros(len(expected["model"]), np.float32)), 0
+    coordinator, now = (
+        TrainingCoordinator(topology, np.zeros(len(expected["model"]), np.float32)),
+        0,
+    )
     store = checkpoint.Store(folder, topology)
-    cloud = Cloud(steering, LAYOUT, lambda model: None, store, lambda: now)
-    assert steering.server.model.tolist() == expected["model"]
+    cloud = Cloud(coordinator, LAYOUT, lambda model: None, store, lambda: now)
+    assert coordinator.server.model.tolist() == expected["model"]
     assert cloud.directory.spent[topology.pool_of("a-1")][0] == pytest.approx(expected["spent"])
     for now in 0, 10**6:  # noqa: B007
         cloud.tick()
@@ -60,10 +62,12 @@ def test_a_run_that_was_made_under_other_defaults_opens_whole(tmp_path, state, d
     """Format 1 had equal weights and 10 rounds under `unit: record` too."""
     folder, topology, expected = thawed(f"checkpoint-1-record-{state}", tmp_path)
     for _ in "migrated", "opened again":
-        steering = Steering(topology, np.zeros(50, np.float32))
-        cloud = Cloud(steering, LAYOUT, lambda _: None, checkpoint.Store(folder, topology), float)
-        assert steering.server.model.tolist() == expected["model"]
+        coordinator = TrainingCoordinator(topology, np.zeros(50, np.float32))
+        cloud = Cloud(
+            coordinator, LAYOUT, lambda _: None, checkpoint.Store(folder, topology), float
+        )
+        assert coordinator.server.model.tolist() == expected["model"]
         assert [entry["round"] for entry in cloud.history] == list(range(1, done + 1))
         assert cloud.directory.spent[topology.pools[0]][1] == pytest.approx(expected["spent"])
         assert cloud.participation.summary(done)["in_every_round"] == 2
-        assert (steering.schedule.rounds, cloud.finished) == (planned, done == planned)
+        assert (coordinator.rounds, cloud.finished) == (planned, done == planned)

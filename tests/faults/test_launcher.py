@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from steelyard.bundle import LEDGER
-from steelyard.privacy.ledger import read_statement
+from steelyard.core.ledger_file import read_statement
+from steelyard.membership.bundle import LEDGER
 from steelyard.testbed import children
 from tests.faults.rig.cluster import write_steady_federation
 from tests.processes import STEELYARD, processes_naming, report_in, steelyard, wait_until

@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from steelyard.errors import BudgetError
-from steelyard.masking.keys import ExchangeKey, Identity
-from steelyard.privacy import ledger as ledgers
+from steelyard.core import ledger as ledgers
+from steelyard.core.errors import BudgetError
+from steelyard.core.keys import ExchangeKey, Identity
+from steelyard.core.silo import MIN_NOISE, Silo
 from steelyard.wire.v1.round_pb2 import Reason
-from steelyard_client.silo import MIN_NOISE, Silo
 from tests.faults.rig.liar import COLLUDER, HONEST, NOISE, PARAMETERS, Liar
 
 EVERYONE = [0, 1, 2, 3, 4]
@@ -165,7 +165,7 @@ def test_noise_radius_and_spread_out_of_range_are_refused(liar, value):
 @pytest.mark.parametrize("vector", ["model", "reference"])
 def test_a_vector_that_is_not_finite_and_bounded_never_reaches_the_data(liar, vector, value):
     assert liar.train("a-1", **{vector: value}).refusal.reason == Reason.REASON_MODEL
-    assert liar.learners["a-1"].calls == 0
+    assert liar.contributions["a-1"].calls == 0
 
 
 @pytest.mark.parametrize("parameters", [0, PARAMETERS + 1, 2**60])
@@ -213,4 +213,4 @@ def test_uploads_that_are_never_opened_do_not_pile_up(liar):
 def test_a_file_with_a_bigger_budget_is_refused(liar):
     richer = type(liar.topology)(liar.topology.federation.changed(privacy={"epsilon": 2}))
     with pytest.raises(BudgetError, match="raises epsilon from 1 to 2"):
-        Silo(richer, "a-1", liar.identities["a-1"], liar.ledgers["a-1"], liar.learners["a-1"])
+        Silo(richer, "a-1", liar.identities["a-1"], liar.ledgers["a-1"], liar.contributions["a-1"])

@@ -12,9 +12,9 @@ from google.protobuf.descriptor import FieldDescriptor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from steelyard.errors import InputError
-from steelyard.federation import parse_federation, render_federation
-from steelyard.federation.topology import Topology
+from steelyard.config import parse_federation, render_federation
+from steelyard.config.topology import Topology
+from steelyard.core.errors import InputError
 from steelyard.wire.streaming import ProtocolError
 from steelyard.wire.v1.round_pb2 import Order, Report
 from tests.faults.rig.memory import Federated

@@ -1,7 +1,7 @@
 import pytest
 
-from steelyard.masking import context
-from steelyard.privacy import ledger
+from steelyard.core import ledger
+from steelyard.core.secure_aggregation import context
 from steelyard_services.cloud.checkpoint import Store
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.pool_round import PoolRound

@@ -58,7 +58,7 @@ def signal_itself():
 
 def test_a_silo_that_is_stopped_after_its_upload_still_opens_it(new_cluster):
     cluster = new_cluster({"a": 3}, grace=1)
-    cluster.start("a-1", Trap("after", "steelyard_client.silo.Silo.upload", signal_itself))
+    cluster.start("a-1", Trap("after", "steelyard.core.silo.Silo.upload", signal_itself))
     cluster.start_rest()
     assert cluster.exit_code("a-1") == 0
     cluster.finish()

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from steelyard.enrolment import found_authority
-from steelyard.throttle import BURST, SECONDS_PER_LINE
+from steelyard.membership.enrolment import found_authority
+from steelyard.runtime.throttle import BURST, SECONDS_PER_LINE
 from steelyard.wire.certificates import Authority, Credentials, new_tls_key, pem
 from steelyard.wire.links import MOST_CALLS
 from steelyard.wire.streaming import CHUNK_BYTES

@@ -1,6 +1,6 @@
 import logging
 
-from steelyard.throttle import BURST, SECONDS_PER_LINE, Throttle
+from steelyard.runtime.throttle import BURST, SECONDS_PER_LINE, Throttle
 
 
 def line(number):

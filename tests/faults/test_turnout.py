@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from steelyard.errors import InputError
-from steelyard.wording import describe_participation
+from steelyard.core.errors import InputError
+from steelyard.report.wording import describe_participation
 from steelyard_services.cloud.pool_round import Step
 from tests.faults.rig.memory import DEADLINE, Federated
 from tests.faults.rig.service import Trap
@@ -41,10 +41,10 @@ def test_a_small_region_spends_nothing_while_the_large_one_is_down(tmp_path):
     assert in_words(run) == "10 silos took part, each in every round."
 
 
-@pytest.mark.parametrize("step", [Step.TRAIN, Step.UPLOAD])
+@pytest.mark.parametrize("step", [Step.QUERY, Step.UPLOAD])
 def test_a_sum_that_was_paid_for_waits_for_a_large_region_that_fell_out_late(tmp_path, step):
     run = Federated(tmp_path, {"a": 2, "b": 8})
-    run.ignore("b-1", "train" if step is Step.TRAIN else "upload")
+    run.ignore("b-1", "query" if step is Step.QUERY else "upload")
     run.run(lambda: run.cloud.pools and run.cloud.pools["a"].step is Step.DONE)
     run.region_links.pop("b").cut()
     run.run(lambda: run.now > 10 * DEADLINE)

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from steelyard.errors import InputError
-from steelyard.federation.loading import validate_federation
-from steelyard.federation.topology import Topology
-from steelyard.planning import make_plan
+from steelyard.config.loading import validate_federation
+from steelyard.config.topology import Topology
+from steelyard.core.errors import InputError
+from steelyard.studies.plan import make_plan
 from steelyard_cli.main import main
 from tests.processes import write_federation
 
@@ -181,7 +181,7 @@ def test_command_names_the_file_and_the_key(tmp_path, capsys, privacy, training,
 def test_very_many_different_costs_are_rounded_up_a_little(monkeypatch):
     sizes = range(2, 60)
     exact = [pool.epsilon for pool in plan_of(sizes, allocation="uniform").pools]
-    monkeypatch.setattr("steelyard.planning.plan._MOST_SOLVED", 40)
+    monkeypatch.setattr("steelyard.studies.plan._MOST_SOLVED", 40)
     rounded = [pool.epsilon for pool in plan_of(sizes, allocation="uniform").pools]
     assert len(set(rounded)) <= 40 < len(set(exact))
     assert all(low <= high < 1.07 * low for low, high in zip(exact, rounded, strict=True))

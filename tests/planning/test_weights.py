@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from steelyard.federation import Federation, parse_federation
-from steelyard.federation.topology import Topology
-from steelyard.planning import make_plan
-from tests.tasks.helpers import command, patients, write_table
+from steelyard.config import Federation, parse_federation
+from steelyard.config.topology import Topology
+from steelyard.studies.plan import make_plan
+from tests.helpers import command, patients, write_table
 
 GUSTO = [9877, 4096, 2000, 1144, 388, 180]
 

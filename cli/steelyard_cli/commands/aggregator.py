@@ -1,8 +1,8 @@
 import argparse
 from pathlib import Path
 
-from steelyard.bundle import Bundle
-from steelyard.stopping import Stop
+from steelyard.membership.bundle import Bundle
+from steelyard.runtime.stopping import Stop
 from steelyard_cli import serving
 
 

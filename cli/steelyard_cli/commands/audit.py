@@ -6,14 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from steelyard.errors import InputError
-from steelyard.federation import load_federation
-from steelyard.federation.topology import Topology
-from steelyard.learning import tasks
-from steelyard.privacy.accounting import format_epsilon
+from steelyard.config import load_federation
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import format_epsilon
+from steelyard.core.errors import InputError
+from steelyard.studies.kinds import declare_counts
+from steelyard_cli.naming import add_study
 
 if TYPE_CHECKING:
-    from steelyard_cli.audit.campaign import Audit
+    from steelyard.audit.campaign import Audit
 
 GUARANTEE_BROKEN = 1
 ASSUMES = (
@@ -24,6 +25,7 @@ ASSUMES = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="the federation file")
+    add_study(parser)
     parser.add_argument(
         "--dropout",
         type=float,
@@ -38,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.dropout <= 1:
         raise InputError(f"--dropout: give a share from 0 to 1, not {args.dropout:g}.")
-    federation = load_federation(args.file)
+    federation = load_federation(args.file, args.study)
     try:
-        topology = Topology(tasks.declare_rows(federation, args.file.parent))
+        topology = Topology(declare_counts(federation, args.file.parent))
     except InputError as error:
         raise InputError(f"{args.file}: {error}") from error
     # Imported late, so that a mistake in the file is reported before torch has loaded.
-    from steelyard_cli.audit.campaign import CONFIDENCE, audit
+    from steelyard.audit.campaign import CONFIDENCE, audit
 
     result = audit(topology, args.dropout)
     summary = {
@@ -53,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
         "delta": federation.privacy.delta,
         "passed": result.passed,
         "breaches": result.breaches,
+        "worst_move": asdict(result.worst_move),
         "confidence": CONFIDENCE,
         "assumes": ASSUMES,
         "trials": result.trials,
@@ -83,6 +86,8 @@ def _describe(result: "Audit", confidence: float) -> str:
     verdict = "Passed" if result.passed else "FAILED: the guarantee does not hold"
     lines += [
         "",
+        f"On made-up tables, {result.worst_move.change} moved an answer most: "
+        f"{result.worst_move.share:.1%} of what is charged.",
         *(f"Broken: {breach}." for breach in result.breaches),
         f"{verdict}. Epsilon is claimed to be {format_epsilon(worst.epsilon_claimed)}, and is "
         f"at least {worst.epsilon_lower_bound:.3g} with {confidence:.1%} confidence.",

@@ -2,11 +2,11 @@ import argparse
 import datetime
 from pathlib import Path
 
-from steelyard.bundle import Layout
-from steelyard.enrolment import Request, certify, load_authority
-from steelyard.errors import InputError
-from steelyard.federation import load_federation
-from steelyard.files import read_file
+from steelyard.config import load_federation
+from steelyard.core.errors import InputError
+from steelyard.core.files import read_file
+from steelyard.membership.bundle import Layout
+from steelyard.membership.enrolment import Request, certify, load_authority
 from steelyard.wire.certificates import AUTHORITY_LIFE, MEMBER_LIFE, Member, key_fingerprint
 
 

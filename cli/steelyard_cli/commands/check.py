@@ -5,9 +5,10 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 
-from steelyard.bundle import Bundle
-from steelyard.errors import InputError
-from steelyard.federation import load_federation
+from steelyard.config import load_federation
+from steelyard.core.errors import InputError
+from steelyard.membership.bundle import Bundle
+from steelyard_cli.naming import add_study
 from steelyard_client.checking import check_bundle, check_file
 
 
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target", type=Path, help="a silo's bundle, or a federation file to try data and task only"
     )
+    add_study(parser)
     parser.add_argument("--silo", metavar="NAME", help="with a file: only this silo's data")
     parser.add_argument(
         "--connect", metavar="HOST:PORT", help="in place of the aggregator's address"
@@ -24,12 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     bundled = args.target.is_dir()
-    if args.silo if bundled else args.connect:
-        raise InputError("--silo goes with a federation file, and --connect with a bundle.")
+    if (args.silo or args.study) if bundled else args.connect:
+        raise InputError(
+            "--silo and --study go with a federation file, and --connect with a bundle."
+        )
     if bundled:
         checks = check_bundle(Bundle(args.target), args.connect)
     else:
-        checks = check_file(load_federation(args.target), args.target.parent, args.silo)
+        checks = check_file(load_federation(args.target, args.study), args.target.parent, args.silo)
     findings, screen = [], sys.stdout
     with redirect_stdout(sys.stderr):  # whatever the user's code prints
         for found in checks:

@@ -1,8 +1,8 @@
 import argparse
 from pathlib import Path
 
-from steelyard.bundle import Bundle
-from steelyard.stopping import Stop
+from steelyard.membership.bundle import Bundle
+from steelyard.runtime.stopping import Stop
 from steelyard_cli import serving
 
 
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="bundle",
         help="the silo's folder; a testbed's many",
     )
+    serving.add_bundled_study(parser)
     serving.add_answer_after(parser)
     serving.add_connect(parser, "the aggregator")
     serving.add_service_arguments(parser)
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     stop = Stop(args.lifeline)
     from steelyard_client.service import serve_silos
 
-    bundles = [Bundle(folder) for folder in args.bundles]
+    bundles = [Bundle(folder, args.study) for folder in args.bundles]
     serving.serve(
         args, "silo", lambda options: serve_silos(bundles, options, stop, args.answer_after)
     )

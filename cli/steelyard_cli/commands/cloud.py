@@ -4,9 +4,9 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
-from steelyard.bundle import Bundle
-from steelyard.process import Options
-from steelyard.stopping import Stop
+from steelyard.membership.bundle import Bundle
+from steelyard.runtime.process import Options
+from steelyard.runtime.stopping import Stop
 from steelyard_cli import serving
 from steelyard_cli.progress import round_line
 
@@ -16,8 +16,12 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, help="the cloud's folder")
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for checkpoint, report and model (default: bundle)"
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="for checkpoint, report and results (default: bundle)",
     )
+    serving.add_bundled_study(parser)
     serving.add_afresh(parser)
     serving.add_listen(parser)
     serving.add_service_arguments(parser)
@@ -29,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _serve(args: argparse.Namespace, options: Options, stop: Stop) -> Coroutine[Any, Any, None]:
-    bundle = Bundle(args.bundle)
+    bundle = Bundle(args.bundle, args.study)
     bundle.member("cloud")  # a wrong bundle is reported without waiting for torch
     from steelyard_services.cloud.service import serve_cloud
 
@@ -40,4 +44,4 @@ def _serve(args: argparse.Namespace, options: Options, stop: Stop) -> Coroutine[
         elif args.log_format == "text":
             print(line, flush=True)  # a quiet cloud still shows progress, as under `up`
 
-    return serve_cloud(bundle, args.out or args.bundle, options, stop, on_round)
+    return serve_cloud(bundle, args.out or bundle.study_folder, options, stop, on_round)

@@ -2,8 +2,10 @@ import argparse
 import json
 from pathlib import Path
 
-from steelyard.bundle import AUTHORITY, FEDERATION, IDENTITY, Bundle, load_certificate
-from steelyard.federation import load_federation
+from steelyard.config import load_federation
+from steelyard.core.errors import InputError
+from steelyard.data.sources import study_digest
+from steelyard.membership.bundle import AUTHORITY, FEDERATION, IDENTITY, Bundle, load_certificate
 from steelyard.wire.certificates import key_fingerprint
 
 
@@ -14,7 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     file = args.path / FEDERATION if args.path.is_dir() else args.path
-    found = {"fingerprint": load_federation(file).fingerprint.hex()}
+    federation = load_federation(file)
+    found = {"fingerprint": federation.fingerprint.hex()}
+    if federation.task:
+        try:
+            found["study"] = study_digest(federation, file.parent).hex()
+        except InputError as error:  # an aggregator holds none of the study's files
+            found["study"] = f"not known, as {error}"
     if (args.path / AUTHORITY).exists():
         found["authority"] = key_fingerprint(load_certificate(args.path / AUTHORITY).public_key())
     if (args.path / IDENTITY).exists():

@@ -1,6 +1,6 @@
 import argparse
 
-from steelyard.health import is_serving
+from steelyard.runtime.health import is_serving
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

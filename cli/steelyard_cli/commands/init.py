@@ -2,10 +2,10 @@ import argparse
 import shlex
 from pathlib import Path
 
-from steelyard.errors import InputError
-from steelyard.federation import parse_federation
-from steelyard.federation.json_schema import SCHEMA, render_schema
-from steelyard.files import write_file
+from steelyard.config import parse_federation
+from steelyard.config.json_schema import SCHEMA, render_schema
+from steelyard.core.errors import InputError
+from steelyard.core.files import write_file
 
 _TASK_KEYS = ("public", "test", "label", "header", "decimal", "encoding", "encoder")
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from steelyard.starter import draft_federation
+    from steelyard.data.drafting import draft_federation
 
     if args.out.exists():
         raise InputError(f"{args.out}: is there already. Remove it, or choose another --out.")

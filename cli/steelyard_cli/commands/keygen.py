@@ -3,8 +3,8 @@ import json
 import unicodedata
 from pathlib import Path
 
-from steelyard import bundle
-from steelyard.enrolment import Request, enrol_server, enrol_silo, found_authority
+from steelyard.membership import bundle
+from steelyard.membership.enrolment import Request, enrol_server, enrol_silo, found_authority
 from steelyard.wire.certificates import CLOUD, Member, key_fingerprint
 
 _KEYS = bundle.IDENTITY, bundle.TLS_KEY, bundle.AUTHORITY_KEY

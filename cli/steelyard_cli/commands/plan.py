@@ -6,10 +6,11 @@ import json
 import textwrap
 from pathlib import Path
 
-from steelyard.federation import Federation, load_federation
-from steelyard.planning import Plan, make_plan
-from steelyard.privacy.accounting import format_epsilon, mu_for
-from steelyard_cli.naming import naming
+from steelyard.config import Federation, load_federation
+from steelyard.core.accounting import format_epsilon, mu_for
+from steelyard.report.wording import counted
+from steelyard.studies.plan import Plan, make_plan
+from steelyard_cli.naming import add_study, naming
 from steelyard_cli.tables import table
 
 _SHOWN_POOLS = 20
@@ -18,6 +19,7 @@ _WIDTH = 96
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="the federation file")
+    add_study(parser)
     parser.add_argument(
         "--parameters",
         type=int,
@@ -28,21 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    federation = load_federation(args.file)
-    with naming(args.file):
+    federation = load_federation(args.file, args.study)
+    with naming(args.study or args.file):
         plan = make_plan(federation, args.file.parent, args.parameters)
     print(json.dumps(plan.as_json()) if args.json else describe(federation, plan))
 
 
 def describe(federation: Federation, plan: Plan) -> str:
     privacy = federation.privacy
-    hidden = "all of a silo's data" if privacy.unit == "silo" else "any one row of a silo"
     heading = (
-        f"{federation.name}: {sum(pool.silos for pool in plan.pools):,} silos, {plan.rounds:,} "
-        f"rounds. No silo's budget is above epsilon {format_epsilon(plan.epsilon)} at delta "
+        f"{federation.name}: {sum(pool.silos for pool in plan.pools):,} silos, "
+        f"{counted(plan.rounds, 'round')}. No silo's budget is above epsilon "
+        f"{format_epsilon(plan.epsilon)} at delta "
         f"{plan.delta:g} (mu {mu_for(plan.epsilon, plan.delta):.5g}). "
-        f"It hides {hidden} from every server, every silo outside its pool and "
-        f"{privacy.colluders} inside it, together."
+        f"That holds against every server, every silo outside its pool and {privacy.colluders} "
+        f"inside it, together. {plan.guarantee}"
     )
     parts = [_wrap(heading), _pools(plan), table(_figures(federation, plan), "<<")]
     parts += ["\n".join(map(_wrap, plan.warning.splitlines()))] if plan.warning else []
@@ -83,11 +85,11 @@ def _figures(federation: Federation, plan: Plan) -> list[list[str]]:
     disagreement = "not measured"
     if plan.disagreement_stderr is not None:
         disagreement = f"+- {plan.disagreement_stderr:.2g} a round, on a scale of 0 to 1"
+    of_training = [["Signal to noise", signal], ["Error of disagreement", disagreement]]
     return [
         ["Saving over uniform noise", saving],
         ["Noise in the global mean", f"variance {plan.noise_variance:.4g} a coordinate a round"],
-        ["Signal to noise", signal],
-        ["Error of disagreement", disagreement],
+        *(of_training if federation.training_task or not federation.task else []),
         ["Bound on the run's cost", f"epsilon {format_epsilon(plan.epsilon_bound)} for any silo"],
     ]
 

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steelyard.errors import InputError
-from steelyard.files import PRIVATE, write_file
+from steelyard.core.errors import InputError
+from steelyard.core.files import PRIVATE, write_file
 
 if TYPE_CHECKING:
-    from steelyard.learning.tasks.prediction import Predictions
+    from steelyard.studies.train.model.prediction import Predictions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from steelyard.learning.tasks.prediction import load_model
+    from steelyard.studies.train.model.prediction import load_model
 
     path = args.model / "model.safetensors" if args.model.is_dir() else args.model
     if args.out and args.out.resolve() in (args.data.resolve(), path.resolve()):

@@ -1,8 +1,9 @@
 import argparse
 from pathlib import Path
 
-from steelyard.federation import load_federation
-from steelyard.testbed.provisioning import Layout, provision
+from steelyard.config import load_federation
+from steelyard.testbed.layout import Layout
+from steelyard.testbed.provisioning import provision
 from steelyard.wire.certificates import CLOUD
 
 
@@ -13,10 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     federation = load_federation(args.file)
-    if Layout(args.out).holds(federation, args.file.parent):
+    is_there = Layout(args.out).holds(federation, args.file.parent)
+    layout = provision(federation, args.file.parent, args.out)
+    if is_there:
         print(f"{args.out} holds this federation already. Its keys and ledgers are kept.")
         return
-    layout = provision(federation, args.file.parent, args.out)
     print(
         f"Made a bundle for each member. Whoever holds {args.out} can play any of them.\n"
         f"  steelyard cloud {layout.folder(CLOUD)}\n"

@@ -4,14 +4,14 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from steelyard.config import load_federation
+from steelyard.core.errors import InputError
 from steelyard.deploy import compose
 from steelyard.deploy.demo import demo_stack
 from steelyard.deploy.documents import write_files
 from steelyard.deploy.kubernetes import manifests
 from steelyard.deploy.monitoring import GRAFANA_PORT
 from steelyard.deploy.stack import USER, Stack, image_stage, stack_of
-from steelyard.errors import InputError
-from steelyard.federation import load_federation
 from steelyard.testbed.provisioning import provision
 from steelyard.wire.certificates import members
 from steelyard_cli.serving import add_afresh, add_answer_after

@@ -6,22 +6,26 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import track
 
-from steelyard.errors import InputError
-from steelyard.federation import Federation, load_federation
-from steelyard.privacy.accounting import format_epsilon
-from steelyard.wording import SCORE_NAMES, format_score
-from steelyard_cli.naming import naming
+from steelyard.config import Federation, load_federation
+from steelyard.core.accounting import format_epsilon
+from steelyard.core.errors import InputError
+from steelyard.simulation.any_study import simulate_study
+from steelyard.studies.kind import Kind
+from steelyard.studies.kinds import KINDS
+from steelyard.studies.score_names import SCORE_NAMES, format_score
+from steelyard_cli.naming import add_study, naming
 from steelyard_cli.tables import table
 
 if TYPE_CHECKING:
-    from steelyard.learning.contraction import Contraction
-    from steelyard.learning.simulator import Simulation
+    from steelyard.simulation.contraction import Contraction
+    from steelyard.simulation.simulator import Simulation
 
 
 _ALONE = "alone"
@@ -29,6 +33,7 @@ _ALONE = "alone"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="the federation file")
+    add_study(parser)
     parser.add_argument(
         "--seeds", type=int, default=10, metavar="N", help="how many runs (default: %(default)s)"
     )
@@ -56,22 +61,26 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--seeds must be 1 or more, and --first-seed 0 or more.")
     if not 0 <= args.dropout < 1:
         raise InputError(f"--dropout: give a chance from 0 to under 1, not {args.dropout:g}.")
-    federation = load_federation(args.file)
+    federation = load_federation(args.file, args.study)
+    seeds, folder = range(args.first_seed, args.first_seed + args.seeds), args.file.parent
+    if federation.task and not federation.training_task:
+        _run_other_kind(args, federation, KINDS[federation.task.kind], seeds)
+        return
     # Imported late, so that a mistake in the file is reported before torch has loaded.
-    from steelyard.learning.simulator import ARMS, Simulator, compare
+    from steelyard.simulation.arms import ARMS
+    from steelyard.simulation.simulator import Simulator, compare
 
     asked = [] if args.compare is None else args.compare or [*ARMS, _ALONE]
     arms = dict.fromkeys(["file", *(arm for arm in asked if arm != _ALONE)])
-    seeds, folder = range(args.first_seed, args.first_seed + args.seeds), args.file.parent
     # What a task's own code prints must not end up among the results.
-    with naming(args.file), redirect_stdout(sys.stderr):
+    with naming(args.study or args.file), redirect_stdout(sys.stderr):
         results = compare(federation, folder, arms, seeds, args.dropout, _progress)
         alone = Simulator(federation, folder).alone(seeds[0]) if _ALONE in asked else {}
         found = _contraction(federation, folder, seeds[0]) if args.contraction else None
     if args.json:
         file = results["file"]
         summary = _as_json(file) | {"seeds": args.seeds, "dropout": args.dropout}
-        summary["results"] = [run.as_result(file.start) for run in file.runs]
+        summary["results"] = file.results
         summary["arms"] = {name: _as_json(result) for name, result in results.items()}
         summary |= {"alone": {name: _as_json(own) for name, own in alone.items()}} if alone else {}
         print(json.dumps(summary | ({"contraction": found.as_json()} if found else {})))
@@ -82,18 +91,39 @@ def run(args: argparse.Namespace) -> None:
         print(f"\n{_describe_contraction(found)}")
 
 
+def _run_other_kind(
+    args: argparse.Namespace, federation: Federation, kind: type[Kind], seeds: range
+) -> None:
+    if args.compare is not None or args.contraction:
+        raise InputError("--compare and --contraction are for `kind: train`. Leave them out.")
+    with naming(args.study or args.file):
+        found = simulate_study(federation, args.file.parent, seeds, args.dropout)
+    if args.json:
+        unscored = {
+            "accuracy": None,
+            "accuracies": [],
+            "seeds": args.seeds,
+            "dropout": args.dropout,
+        }
+        print(json.dumps(asdict(found) | unscored))
+        return
+    print(f"{federation.name}: simulated {args.seeds:,} times, spending no real budget\n")
+    print(f"The first run, at epsilon {format_epsilon(found.epsilon)}:", end=" ")
+    print(*kind.describe(found.results[0]), sep="\n")
+
+
 def _progress(seeds: range, arm: str) -> Iterable[int]:
     console = Console(stderr=True)
     return track(seeds, arm, console=console, transient=True, disable=not console.is_terminal)
 
 
 def _contraction(federation: Federation, folder: Path, seed: int) -> "Contraction":
-    from steelyard.learning.contraction import measure_contraction
-    from steelyard.learning.simulator import Simulator
+    from steelyard.simulation.contraction import measure_contraction
+    from steelyard.simulation.simulator import Simulator
 
     simulator = Simulator(federation, folder)
     rows = simulator.deal(seed)
-    return measure_contraction(simulator.topology, simulator.testbed.task, rows, seed)[0]
+    return measure_contraction(simulator.topology, simulator.task, rows, seed)[0]
 
 
 def _as_json(result: "Simulation") -> dict[str, Any]:
@@ -110,7 +140,7 @@ def _as_json(result: "Simulation") -> dict[str, Any]:
 
 
 def _describe(results: Mapping[str, "Simulation"], alone: Mapping[str, "Simulation"]) -> str:
-    from steelyard.learning.simulator import ARMS
+    from steelyard.simulation.arms import ARMS
 
     file = results["file"]
     if not file.runs:

@@ -1,15 +1,18 @@
 import argparse
 import signal
+import textwrap
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-from steelyard.bundle import MODEL, REPORT
-from steelyard.federation import load_federation
-from steelyard.report_page import PAGE
+from steelyard.config import load_federation
+from steelyard.membership.bundle import REPORT
+from steelyard.report.page import PAGE
+from steelyard.report.wording import counted, describe_cost, describe_participation
+from steelyard.studies.kinds import KINDS
 from steelyard.testbed.launcher import run_testbed
-from steelyard.wording import counted, describe_participation
-from steelyard_cli.progress import guarantee, learned
+from steelyard.testbed.layout import Layout
+from steelyard_cli.naming import add_study
 from steelyard_cli.serving import add_afresh, port
 
 
@@ -18,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="for the run; resumed if it has one"
     )
+    add_study(parser)
     add_metrics_port(parser)
     add_afresh(parser)
 
@@ -29,11 +33,15 @@ def add_metrics_port(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    bring_up(args.file, args.out, args.metrics_port, args.afresh)
+    bring_up(args.file, args.out, args.metrics_port, args.afresh, args.study)
 
 
 def bring_up(
-    file: Path, out: Path, metrics_port: int | None, afresh: bool = False
+    file: Path,
+    out: Path,
+    metrics_port: int | None,
+    afresh: bool = False,
+    study_file: Path | None = None,
 ) -> dict[str, Any]:
     stopped = Event()
 
@@ -44,22 +52,27 @@ def bring_up(
     for number in signal.SIGTERM, signal.SIGINT:  # a shell's background job inherits it as ignored
         signal.signal(number, interrupt)
     federation = load_federation(file)
+    study = load_federation(file, study_file) if study_file else None
     silos, regions = (
         counted(len(federation.silos), "silo"),
         counted(len(federation.regions), "region"),
     )
     print(f"{federation.name}: {silos} in {regions}, over mutual TLS", flush=True)
     try:
-        report = run_testbed(federation, file.parent, out, metrics_port, afresh, stopped)
+        report = run_testbed(federation, file.parent, out, metrics_port, afresh, stopped, study)
     except KeyboardInterrupt:
-        print(f"\nStopped. Finished rounds are kept: `steelyard up {file} --out {out}` goes on.")
+        command = f"steelyard up {file} --out {out}" + (f" --study {study_file}" if study else "")
+        print(f"\nStopped. Finished rounds are kept: `{command}` goes on.")
         raise
+    kind, results = KINDS[report["kind"]], Layout(out).results(study or federation)
+    *files, last = (str(results / name) for name in (*kind.files, REPORT, PAGE))
     print()
-    print(f"Joined:   {describe_participation(report)}")
-    if report["result"]:
-        print(f"Learned:  {learned(report['result'])}")
-    else:
-        print("Learned:  not scored. That takes rows in `task.test`, and outputs that fit them")
-    print(f"Promised: {guarantee(report)}")
-    print(f"Saved:    {out / MODEL}, {out / REPORT} and {out / PAGE}")
+    _say("Joined:", [describe_participation(report)])
+    _say("Learned:", kind.describe(report["result"]))
+    _say("Promised:", [part for line in describe_cost(report) for part in textwrap.wrap(line, 88)])
+    _say("Saved:", [f"{', '.join(files)} and {last}"])
     return report
+
+
+def _say(heading: str, lines: list[str]) -> None:
+    print(f"{heading:10}" + f"\n{'':10}".join(lines))

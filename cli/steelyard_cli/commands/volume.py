@@ -2,13 +2,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from steelyard.bundle import Bundle
 from steelyard.deploy.demo import PACE_SECONDS, demo_stack, provision_demo
 from steelyard.deploy.kubernetes import volumes
 from steelyard.deploy.kubernetes.secrets import publish_testbed
 from steelyard.deploy.stack import default_name
-from steelyard.logs import start_logging
-from steelyard.stopping import Stop
+from steelyard.membership.bundle import Bundle
+from steelyard.runtime.logs import start_logging
+from steelyard.runtime.stopping import Stop
 from steelyard_cli.serving import seconds
 
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from steelyard.federation import Federation
-from steelyard.masking.encoding import CHECK_WORDS, word_type
-from steelyard.masking.masks import SEED_BYTES, apply_masks
-from steelyard.wire.incoming import IncomingModel
-from steelyard.wire.orders import RUN_BYTES, SUBJECT_BYTES
+from steelyard.config import Federation
+from steelyard.core.query import RUN_BYTES
+from steelyard.core.secure_aggregation.encoding import CHECK_WORDS, word_type
+from steelyard.core.secure_aggregation.masks import SEED_BYTES, apply_masks
+from steelyard.wire.incoming import IncomingQuery
+from steelyard.wire.orders import SUBJECT_BYTES
+from steelyard.wire.receipt_book import ReceiptBook
 from steelyard.wire.streaming import (
     MAX_PARAMETERS,
     Outbox,
@@ -19,17 +21,18 @@ from steelyard.wire.streaming import (
     region_chunk_bytes,
 )
 from steelyard.wire.v1.round_pb2 import (
-    Chunk,
     Collect,
     Hello,
     Member,
     Open,
     Order,
+    Query,
+    Receipt,
+    Receipts,
     Refusal,
     Report,
     Seed,
     Status,
-    Train,
     Upload,
 )
 
@@ -42,11 +45,12 @@ class _Link:
     outbox: Outbox
     hello: Hello
     spent: float
+    study_spent: float = 0
     ready: bool = False
     unfinished_run: bytes = b""
     refusal: Refusal | None = None
     reports: int = 0
-    """Since the last Train or Collect."""
+    """Since the last Query or Collect."""
 
 
 class _Collection:
@@ -77,11 +81,14 @@ class Aggregator:
         self.uplink.close()
         self._finish: Order | None = None
         self.received_bytes = 0
-        self._model = IncomingModel(Train(), 0)
+        self._query = IncomingQuery(Query())
         self._collection: _Collection | None = None
         self._changed: set[str] = set()
         self._greeted: set[str] = set()
         self._awaited: set[str] = set()
+        self._receipts = ReceiptBook()
+        self._latest: dict[str, Receipt] = {}
+        """By silo: the receipt that came with its last seed."""
 
     @property
     def finished(self) -> bool:
@@ -89,11 +96,11 @@ class Aggregator:
 
     @property
     def round(self) -> int:
-        return self._model.train.round
+        return self._query.header.round
 
     @property
-    def _has_model(self) -> bool:
-        return self._model.received > 0 and self._model.complete
+    def _has_query(self) -> bool:
+        return self._query.header.length > 0 and self._query.complete
 
     def tick(self) -> None:
         """Tell the cloud what has changed. Between ticks, that waits for the step's last answer."""
@@ -106,8 +113,8 @@ class Aggregator:
         self.uplink = outbox
         hello = Hello(
             fingerprint=self.federation.fingerprint,
-            held_digest=self._model.train.digest,
-            held_bytes=self._model.received,
+            held_digest=self._query.header.digest,
+            held_bytes=self._query.received,
         )
         outbox.send(Slot.HELLO, Report(hello=hello))
         self._changed, self._greeted = set(self.silos), set(self.links)
@@ -117,10 +124,13 @@ class Aggregator:
 
     def obey(self, order: Order) -> None:
         match order.WhichOneof("kind"):
-            case "train":
-                self._begin_round(order.train)
+            case "query":
+                self._begin_round(order.query)
             case "chunk":
-                self._store(order.chunk)
+                if self._query.store(order.chunk):
+                    self._fan_out()
+            case "receipts":
+                self._take_receipts(order.receipts)
             case "collect":
                 self._collect(order.collect)
             case "open":
@@ -132,35 +142,45 @@ class Aggregator:
             case _:
                 raise ProtocolError("it sent an order that is not for an aggregator")
 
-    def _begin_round(self, train: Train) -> None:
-        if not 0 < train.parameters <= MAX_PARAMETERS:
-            raise ProtocolError(f"a model may have 1 to {MAX_PARAMETERS:,} parameters")
+    def _begin_round(self, query: Query) -> None:
+        if not (0 < query.length <= MAX_PARAMETERS and query.inputs <= MAX_PARAMETERS):
+            raise ProtocolError(f"a query and its answer may have {MAX_PARAMETERS:,} values each")
         # It would be echoed in every status, and the cloud would drop each new link for it.
-        if len(train.digest) > SUBJECT_BYTES:
+        if len(query.digest) > SUBJECT_BYTES:
             raise ProtocolError("its digest is too long")
         self._finish = None
-        if train == self._model.train:
+        if query == self._query.header:
             return
-        self.uplink.drop_from(Slot.TRAIN)
+        self.uplink.drop_from(Slot.QUERY)
         for link in self.links.values():
             link.ready, link.refusal, link.reports = False, None, 0
-            link.outbox.drop_from(Slot.TRAIN)
-        self._model, self._collection = IncomingModel(Train(), 0), None  # frees the room first
-        self._model = IncomingModel(train, train.parameters)
+            link.outbox.drop_from(Slot.QUERY)
+        self._query, self._collection = IncomingQuery(Query()), None  # frees the room first
+        self._query = IncomingQuery(query)
+        if self._query.complete:
+            self._fan_out()
 
-    def _store(self, chunk: Chunk) -> None:
-        if self._model.store(chunk):
-            self._awaited = set(self.links)
-            for name in self.links:
-                self._send_model(name)
-                self._send_step(name)
+    def _fan_out(self) -> None:
+        self._awaited = set(self.links)
+        for name in self.links:
+            self._send_query(name)
+            self._send_step(name)
+
+    def _take_receipts(self, given: Receipts) -> None:
+        name = given.silo
+        if name not in self.silos:
+            raise ProtocolError("it sent receipts of a silo that is not in this region")
+        for receipt in given.receipts:
+            self._receipts.keep(name, receipt)
+        if link := self.links.get(name):
+            link.outbox.put(Slot.RECEIPTS, self._receipts.frames([name]))
 
     def _collect(self, collect: Collect) -> None:
         if self._collection and self._collection.context == collect.upload.context:
             return
-        extra_words = collect.words - self._model.train.parameters - CHECK_WORDS
+        extra_words = collect.words - self._query.header.length - CHECK_WORDS
         if (
-            collect.upload.digest != self._model.train.digest
+            collect.upload.digest != self._query.header.digest
             or len(collect.upload.context) > SUBJECT_BYTES
             or collect.word_bytes not in (2, 4)
             or extra_words not in (0, 1)
@@ -195,13 +215,14 @@ class Aggregator:
         context = self._collection.context if self._collection else b""
         members = [self._member(name) for name in self._changed]
         self._changed, self._greeted = set(), set()
-        status = Status(digest=self._model.train.digest, context=context, members=members)
+        status = Status(digest=self._query.header.digest, context=context, members=members)
         yield Report(status=status).SerializeToString()
 
     def _member(self, name: str) -> Member:
-        member = Member(name=name)
+        member = Member(name=name, receipt=self._latest.get(name))
         if link := self.links.get(name):
             member.online, member.spent, member.ready = True, link.spent, link.ready
+            member.study_spent = link.study_spent if link.ready else 0
             member.unfinished_run = link.unfinished_run if link.ready else b""
             if name in self._greeted:
                 member.hello.CopyFrom(link.hello)
@@ -222,10 +243,11 @@ class Aggregator:
         self.links[peer] = _Link(outbox, hello, hello.spent)
         self._changed.add(peer)
         self._greeted.add(peer)
+        outbox.put(Slot.RECEIPTS, self._receipts.frames([peer]))
         if self._finish:
             outbox.send(Slot.FINISH, self._finish)
-        elif self._has_model:
-            self._send_model(peer)
+        elif self._has_query:
+            self._send_query(peer)
             self._send_step(peer)
 
     def detach(self, peer: str, outbox: Outbox) -> None:
@@ -237,12 +259,13 @@ class Aggregator:
         link, collection = self.links[peer], self._collection
         link.reports += 1
         # Room for the upload that was asked for, and for one that was under way.
-        chunks = 8 * self._model.train.parameters // region_chunk_bytes(len(self.silos), 0)
+        chunks = 8 * self._query.header.length // region_chunk_bytes(len(self.silos), 0)
         if link.reports > _SPARE_REPORTS + chunks:
             raise ProtocolError("it sends more than it was asked for")
         match report.WhichOneof("kind"):
-            case "ready" if report.ready.digest == self._model.train.digest:
+            case "ready" if report.ready.digest == self._query.header.digest:
                 link.ready, link.spent = True, report.ready.spent
+                link.study_spent = report.ready.study_spent
                 link.unfinished_run = report.ready.unfinished_run[:RUN_BYTES]
                 self._answered(peer)
             case "chunk" if collection and report.chunk.subject == collection.context:
@@ -269,22 +292,24 @@ class Aggregator:
         if peer in collection.masked and peer not in collection.sum.missing:
             apply_masks(collection.sum.total, subtract=[seed.seed])
             collection.masked.remove(peer)
+            if self._receipts.keep(peer, seed.receipt):
+                self._latest[peer] = seed.receipt
             self._answered(peer)
             if not collection.masked:
                 self._continue_opening(collection)
 
-    def _send_model(self, name: str) -> None:
-        link, model = self.links[name], self._model
-        held = link.hello.held_bytes if link.hello.held_digest == model.train.digest else 0
+    def _send_query(self, name: str) -> None:
+        link, query = self.links[name], self._query
+        held = link.hello.held_bytes if link.hello.held_digest == query.header.digest else 0
         link.hello.ClearField("held_digest")  # it was true when the link came up, and only then
-        header = Order(train=model.train).SerializeToString()
-        size = region_chunk_bytes(len(self.silos), model.train.parameters)
-        chunks = chunk_frames(Order, model.train.digest, [model.vectors], held, size)
-        link.outbox.put(Slot.TRAIN, chain([header], chunks))
+        header = Order(query=query.header).SerializeToString()
+        size = region_chunk_bytes(len(self.silos), query.header.length)
+        chunks = chunk_frames(Order, query.header.digest, [query.vectors], held, size)
+        link.outbox.put(Slot.QUERY, chain([header], chunks))
 
     def _ask(self, names: set[str]) -> None:
         self._awaited = names & self.links.keys()
-        if self._has_model:
+        if self._has_query:
             for name in self._awaited:
                 self._send_step(name)
 

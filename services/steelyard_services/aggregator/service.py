@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 from prometheus_client.core import Metric
 
-from steelyard.bundle import Bundle
-from steelyard.metrics import counters, gauges
-from steelyard.process import (
+from steelyard.membership.bundle import Bundle
+from steelyard.membership.renewal import Renewal
+from steelyard.runtime.metrics import counters, gauges
+from steelyard.runtime.order_log import LoggingSpoke
+from steelyard.runtime.process import (
     TICK_SECONDS,
     Options,
     introduce,
@@ -17,11 +19,9 @@ from steelyard.process import (
     serve_metrics,
     serving_health,
 )
-from steelyard.renewal import Renewal
-from steelyard.stopping import Stop
+from steelyard.runtime.stopping import Stop
 from steelyard.wire.certificates import CLOUD, silos_in
 from steelyard.wire.links import listening, stay_attached
-from steelyard.wire.narration import Narrated
 from steelyard_services.aggregator.machine import Aggregator
 
 log = logging.getLogger(__name__)
@@ -29,15 +29,15 @@ log = logging.getLogger(__name__)
 
 async def serve_aggregator(bundle: Bundle, options: Options, stop: Stop) -> None:
     federation, member = bundle.federation, bundle.member("aggregator")
-    place = introduce(bundle, member)
-    address = options.listen_address(bundle, member)
-    cloud_address = options.server_address(bundle, CLOUD)
+    place = introduce(federation, member)
+    address = bundle.listen_address(options.listen)
+    cloud_address = bundle.dial_address(CLOUD, options.connect)
     aggregator = Aggregator(federation, member.region)
     reserve_descriptors(len(aggregator.silos), "the links of its silos")
     renewal = Renewal(bundle)
     serve_metrics(options, lambda: _metrics(aggregator, renewal))
     silos = silos_in(federation, member.region)
-    spoke = Narrated(aggregator, place)
+    spoke = LoggingSpoke(aggregator, place)
     async with (
         listening(address, renewal.credentials, federation, silos, aggregator),
         serving_health(options, lambda: not aggregator.uplink.closed),

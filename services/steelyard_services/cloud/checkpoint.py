@@ -16,11 +16,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from steelyard.arrays import Floats
-from steelyard.errors import InputError, StorageError
-from steelyard.federation.topology import Topology
-from steelyard.files import write_file
-from steelyard.privacy.forecast import planned_rounds
+from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float64, Floats
+from steelyard.core.digest import digest
+from steelyard.core.errors import InputError, StorageError
+from steelyard.core.files import write_file
+from steelyard.core.pool import Pool
+from steelyard.planning.forecast import planned_rounds
+from steelyard.wire.orders import read_upload
 from steelyard.wire.v1.round_pb2 import Upload
 from steelyard_services.cloud.history import History
 from steelyard_services.cloud.participation import state_key
@@ -37,7 +40,8 @@ class Journal:
     round: int = 0
     opening: dict[str, Upload] = field(default_factory=dict)
     """By pool: what has been ordered open in `round`."""
-    spent: dict[str, Floats] = field(default_factory=dict)
+    spent: dict[str, Float64] = field(default_factory=dict)
+    """By pool: a row of each silo's lifetime mu^2, and a row of what went to this study."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ class Checkpoint:
 class Store:
     def __init__(self, folder: Path, topology: Topology) -> None:
         self.folder, self._topology = folder, topology
-        self._fingerprint = topology.federation.fingerprint.hex()
+        federation = topology.federation
+        self._fingerprint = digest("run", federation.fingerprint, federation.study_hash).hex()
         self.blank_history = History(folder / HISTORY)
 
     def load(self) -> tuple[Journal, Checkpoint | None] | None:
@@ -58,7 +63,9 @@ class Store:
         has_checkpoint = (self.folder / CHECKPOINT).exists()
         if not has_checkpoint and not (self.folder / JOURNAL).exists():
             return None
-        spent, text, _ = self._read(JOURNAL)
+        totals, text, _ = self._read(JOURNAL)
+        # Format 1 had one row, as it knew no studies. All of it then counts as this study's.
+        spent = {p: np.full((2, own.shape[-1]), own, np.float64) for p, own in totals.items()}
         fields = json.loads(text)
         opening = {p: Upload.FromString(base64.b64decode(u)) for p, u in fields["opening"].items()}
         run = bytes.fromhex(fields["run"])
@@ -88,9 +95,21 @@ class Store:
         """Keep a pool's opened sum until the checkpoint of its round is on disk."""
         self._write(_sum_name(context.hex()), {"total": total}, "")
 
-    def load_sum(self, context: bytes) -> Floats | None:
-        name = _sum_name(context.hex())
-        return self._read(name)[0]["total"] if (self.folder / name).exists() else None
+    def load_sum(self, pool: Pool, upload: Upload) -> Floats | None:
+        name, federation = _sum_name(upload.context.hex()), self._topology.federation
+        if not (self.folder / name).exists():
+            return None
+        arrays, _, version = self._read(name)
+        if version > 1:
+            return arrays["total"]
+        # Format 1 had other default weights and clipping there, and centred the last coordinate.
+        if not federation.unit.is_whole_silo or federation.weights != (
+            federation.privacy.weights or "equal"
+        ):
+            return None
+        total, weight = arrays["total"].copy(), pool.weights[read_upload(upload).roster].sum()
+        total[-1] += weight * federation.clipping.disagreement_scale / 2
+        return total
 
     def _write_checkpoint(self, checkpoint: Checkpoint) -> None:
         history, planned = checkpoint.history, checkpoint.planned_rounds
@@ -147,7 +166,7 @@ class Store:
             raise self._unusable(name, "is missing") from error
         except (OSError, safetensors.SafetensorError) as error:
             raise self._unusable(name, f"is damaged ({error})") from error
-        first_format = self._topology.federation.first_format_fingerprint.hex()
+        first_format = self._topology.federation.file_hash.hex()
         fingerprints = {"1": first_format, str(FORMAT): self._fingerprint}
         if (version := metadata.get("format", str(FORMAT))) not in fingerprints:
             raise StorageError(f"{path}: a newer Steelyard wrote this. Upgrade.")
@@ -158,8 +177,8 @@ class Store:
             raise self._unusable(name, "is damaged (its checksum is wrong)")
         if metadata.get("fingerprint") != fingerprints[version]:
             raise InputError(
-                f"{self.folder}: this holds a run of another federation file. Put that file back "
-                "to resume it, or start a new run with another --out."
+                f"{self.folder}: this holds a run of another federation file or study. Put that "
+                "file back to resume it, or start a new run with another --out."
             )
         return arrays, text, int(version)
 

@@ -7,12 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.arrays import Float64
-from steelyard.federation.topology import Pool, Topology
-from steelyard.masking.keys import KEY_BYTES, SIGNATURE_BYTES, UntrustedKeyError, verify_key
-from steelyard.wire.orders import REASONS, RUN_BYTES, SUBJECT_BYTES
-from steelyard.wire.streaming import Outbox, ProtocolError
-from steelyard.wire.v1.round_pb2 import Hello, Member, Reason, Status
+from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float64
+from steelyard.core.keys import KEY_BYTES, SIGNATURE_BYTES, UntrustedKeyError, verify_key
+from steelyard.core.pool import Pool
+from steelyard.core.query import RUN_BYTES
+from steelyard.core.secure_aggregation.context import Attempt
+from steelyard.core.silo import REASONS
+from steelyard.planning.pacing import used
+from steelyard.wire.orders import SUBJECT_BYTES
+from steelyard.wire.receipt_book import ReceiptBook
+from steelyard.wire.streaming import Outbox, ProtocolError, Slot
+from steelyard.wire.v1.round_pb2 import Hello, Member, Status
 
 _MAX_SPENT = 1e4  # beyond any budget
 _PATIENCE = 6  # times `grace`
@@ -37,7 +43,7 @@ class Presence:
     unfinished_run: bytes = b""
     """Another run that it has paid for, and has not seen end."""
     refused: bytes = b""
-    reason: int = Reason.REASON_UNSPECIFIED
+    reason: int = 0
     failed_opens: int = 0
     """In a row."""
     benched_until: int = 0
@@ -60,8 +66,16 @@ class Presence:
 
 
 class Directory:
-    def __init__(self, topology: Topology, now: float, *, rounds_done: int, afresh: bool) -> None:
-        self.topology, self._afresh = topology, afresh
+    def __init__(
+        self,
+        topology: Topology,
+        now: float,
+        *,
+        rounds_done: int,
+        afresh: bool,
+        receipts: ReceiptBook,
+    ) -> None:
+        self.topology, self._afresh, self._receipts = topology, afresh, receipts
         training = topology.federation.training
         self.patience = min(training.deadline, _PATIENCE * training.grace)
         """How long to wait for a silo that is starting, or whose pool has paid already."""
@@ -72,11 +86,23 @@ class Directory:
         self.by_pool = {pool: [self.silos[n] for n in pool.silos] for pool in topology.pools}
         self.spent: dict[Pool, Float64] = {p: np.zeros(len(p.silos)) for p in topology.pools}
         """In mu^2: the larger of what a silo's ledger shows and what it was ordered to pay."""
+        self.study_spent = {pool: spent.copy() for pool, spent in self.spent.items()}
+        """The part of that which went to this study."""
+        self.query_of: dict[Pool, bytes] = {}
+        """The digest of each pool's latest query."""
         self.links: dict[str, Outbox] = {}
         self.hellos: dict[str, Hello] = {}
         self.refusals: Counter[tuple[str, int]] = Counter()
         self.arrivals = 0
         """How often a silo has come online."""
+
+    def used(self, pool: Pool) -> Float64:
+        """What planning goes by."""
+        return used(pool, self.spent[pool], self.study_spent[pool])
+
+    def charge(self, attempt: Attempt) -> None:
+        for totals in self.spent, self.study_spent:
+            totals[attempt.pool][attempt.roster] += np.square(attempt.charges)
 
     def delay_of(self, silo: Presence, if_online: str) -> str:
         if silo.online:
@@ -95,6 +121,9 @@ class Directory:
             replaced.close()
             self.detach(region, now)
         self.links[region], self.hellos[region] = outbox, hello
+        outbox.put(
+            Slot.RECEIPTS, self._receipts.frames(self.topology.federation.silo_names(region))
+        )
 
     def detach(self, region: str, now: float) -> None:
         del self.links[region], self.hellos[region]
@@ -106,7 +135,7 @@ class Directory:
 
     def update(self, region: str, status: Status, now: float) -> None:
         pool = self.topology.pool_of_region[region]
-        spent, digest, context = self.spent[pool], status.digest, status.context
+        digest, context = status.digest, status.context
         for member in status.members:
             silo = self.silos.get(member.name)
             if silo is None or silo.region != region:
@@ -125,16 +154,24 @@ class Directory:
             silo.uploaded_for = context if member.uploaded else b""
             silo.opened_for = context if member.opened else b""
             self._learn_refusal(silo, member, pool)
-            if math.isfinite(member.spent):
-                position = pool.position(silo.name)
-                spent[position] = max(spent[position], min(member.spent, _MAX_SPENT))
+            self._learn_spending(member, pool, digest == self.query_of.get(pool))
+            if member.HasField("receipt"):
+                self._receipts.keep(silo.name, member.receipt)
+
+    def _learn_spending(self, member: Member, pool: Pool, is_of_this_study: bool) -> None:
+        position, claims = pool.position(member.name), [(self.spent, member.spent)]
+        if is_of_this_study:
+            claims.append((self.study_spent, min(member.study_spent, member.spent)))
+        for totals, claim in claims:
+            if math.isfinite(claim):
+                totals[pool][position] = max(totals[pool][position], min(claim, _MAX_SPENT))
 
     def _learn_key(self, silo: Presence, hello: Hello) -> None:
         try:
             if (len(hello.key), len(hello.signature)) != (KEY_BYTES, SIGNATURE_BYTES):
                 raise UntrustedKeyError(silo.name)
             # Checked here too, or one false key would have all its neighbours refuse.
-            verify_key(self.topology.federation, silo.name, hello.key, hello.signature)
+            verify_key(self.topology.federation.keyring, silo.name, hello.key, hello.signature)
             silo.key, silo.signature = hello.key, hello.signature
         except UntrustedKeyError:
             log.warning("%s is left out: its identity key did not sign its key", silo.name)

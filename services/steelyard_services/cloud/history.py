@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from steelyard.errors import StorageError
-from steelyard.thinning import even_picks
+from steelyard.core.errors import StorageError
+from steelyard.data.thinning import even_picks
 
 Entry = dict[str, Any]
 

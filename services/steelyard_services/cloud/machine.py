@@ -8,22 +8,23 @@ from functools import cache
 
 import numpy as np
 
-from steelyard.arrays import Float32
-from steelyard.errors import InputError
-from steelyard.learning.scores import Scores
-from steelyard.learning.steering import Steering
-from steelyard.masking.context import Attempt
-from steelyard.privacy.quorum import is_enough
-from steelyard.wire.orders import REASONS, RUN_BYTES, upload_order, vector_hash
+from steelyard.core.errors import InputError
+from steelyard.core.query import RUN_BYTES, vector_hash
+from steelyard.core.secure_aggregation.context import Attempt
+from steelyard.core.silo import REASONS
+from steelyard.planning.quorum import is_enough
+from steelyard.studies.coordinator import Coordinator
+from steelyard.wire.orders import upload_message
+from steelyard.wire.receipt_book import ReceiptBook
 from steelyard.wire.streaming import CHUNK_BYTES, MAX_PARAMETERS, Outbox, ProtocolError, Slot
-from steelyard.wire.v1.round_pb2 import Finish, Hello, Order, Report, Train
+from steelyard.wire.v1.round_pb2 import Finish, Hello, Order, Report
 from steelyard_services.cloud.absences import some
 from steelyard_services.cloud.checkpoint import Checkpoint, Journal, Store
 from steelyard_services.cloud.directory import Directory
 from steelyard_services.cloud.participation import Participation
 from steelyard_services.cloud.pool_round import TOO_FEW, PoolRound, RoundSetting, Step
 from steelyard_services.cloud.report import describe_round
-from steelyard_services.cloud.roll_call import KEEPING_PACE, UNFINISHED
+from steelyard_services.cloud.roster import KEEPING_PACE, UNFINISHED
 
 _FIRST_COMPLAINT_SECONDS = 20
 _COMPLAINT_SECONDS = 60
@@ -39,31 +40,36 @@ log = logging.getLogger(__name__)
 class Cloud:
     def __init__(
         self,
-        steering: Steering,
-        layout: bytes,
-        evaluate: Callable[[Float32], Scores | None],
+        coordinator: Coordinator,
+        study: bytes,
         store: Store,
         clock: Callable[[], float],
         afresh: bool = False,
+        receipts: ReceiptBook | None = None,
     ) -> None:
-        """`afresh` takes silos even from another run that they have not finished."""
-        if len(steering.server.model) > MAX_PARAMETERS:
+        """`study` is a digest. `afresh` takes silos even from a run that they have not finished."""
+        if coordinator.length > MAX_PARAMETERS:
             raise InputError(f"task: a model may train at most {MAX_PARAMETERS:,} parameters.")
-        self.steering, self.topology = steering, steering.topology
-        self._layout, self._evaluate, self._store, self._clock = layout, evaluate, store, clock
+        self.coordinator, self.topology = coordinator, coordinator.topology
+        self.study, self._store, self._clock = study, store, clock
         self.journal, checkpoint = store.load() or (Journal(secrets.token_bytes(RUN_BYTES)), None)
         self.history = checkpoint.history if checkpoint else store.blank_history
         self.participation = Participation(self.topology)
         if checkpoint:
-            steering.schedule.rounds = checkpoint.planned_rounds
-            steering.restore(checkpoint.state)
+            coordinator.rounds = checkpoint.planned_rounds
+            coordinator.restore(checkpoint.state)
             self.participation.restore(checkpoint.state)
         self.directory = Directory(
-            self.topology, clock(), rounds_done=steering.rounds_done, afresh=afresh
+            self.topology,
+            clock(),
+            rounds_done=coordinator.rounds_done,
+            afresh=afresh,
+            receipts=receipts or ReceiptBook(),
         )
-        for pool, spent in self.directory.spent.items():
-            spent[:] = self.journal.spent.get(pool.name, 0)
-        self.journal.spent = {pool.name: spent for pool, spent in self.directory.spent.items()}
+        for pool in self.topology.pools:
+            # The journal holds the very arrays that the directory changes.
+            totals = self.journal.spent.setdefault(pool.name, np.zeros((2, len(pool.silos))))
+            self.directory.spent[pool], self.directory.study_spent[pool] = totals
         self.pools: dict[str, PoolRound] = {}
         """The round under way; empty between rounds."""
         self.out_of_budget = False
@@ -86,8 +92,8 @@ class Cloud:
 
     @property
     def finished(self) -> bool:
-        saved = len(self.history) == self.steering.rounds_done
-        return (self.steering.finished and saved) or self.out_of_budget
+        saved = len(self.history) == self.coordinator.rounds_done
+        return (self.coordinator.finished and saved) or self.out_of_budget
 
     @property
     def owes_farewell(self) -> bool:
@@ -98,7 +104,7 @@ class Cloud:
         """Order nothing new, and take in what is being paid for. Tick until `is_settled`."""
         now = self._clock()
         self._stop_by = now + _SETTLING_SECONDS
-        resuming = self.journal.opening and self.journal.round > self.steering.rounds_done
+        resuming = self.journal.opening and self.journal.round > self.coordinator.rounds_done
         if resuming and not (self.pools or self.finished):  # just after a start
             self._begin_round(now)
         self.tick()
@@ -200,7 +206,7 @@ class Cloud:
     def _count_report(self, region: str) -> None:
         """No stream is endless: a round needs one sum from a region, and its statuses."""
         self._reports[region] += 1
-        chunks = 2 * self.steering.server.model.nbytes // CHUNK_BYTES
+        chunks = 8 * self.coordinator.length // CHUNK_BYTES
         statuses = _REPORTS_PER_SECOND * (self._clock() - self.round_started)
         if self._reports[region] > _SPARE_REPORTS + chunks + statuses:
             raise ProtocolError("it sends more than it was asked for")
@@ -232,7 +238,7 @@ class Cloud:
     def _complain(self, now: float) -> None:
         if now >= self._next_complaint:
             self._next_complaint = now + _COMPLAINT_SECONDS
-            log.warning("round %d waits for %s", self.steering.rounds_done + 1, self.waiting_for)
+            log.warning("round %d waits for %s", self.coordinator.rounds_done + 1, self.waiting_for)
 
     def _bid_farewell(self, region: str) -> None:
         self.directory.links[region].send(Slot.FINISH, Order(finish=Finish(run=self.journal.run)))
@@ -242,11 +248,10 @@ class Cloud:
         return self.pools.get(self.topology.pool_of_region[region].name)
 
     def _begin_round(self, now: float) -> None:
-        model, journal = self.steering.server.model, self.journal
-        number = self.steering.rounds_done + 1
-        header = Train(run=journal.run, round=number, parameters=len(model), layout=self._layout)
+        coordinator, journal = self.coordinator, self.journal
+        number, inputs_hash = coordinator.rounds_done + 1, vector_hash(coordinator.inputs)
         setting = RoundSetting(
-            self.steering, self.directory, header, vector_hash(model), self._commit
+            coordinator, self.directory, self.study, journal.run, inputs_hash, self._commit
         )
         if journal.round != number:
             journal.round, journal.opening = number, {}
@@ -258,11 +263,11 @@ class Cloud:
             for region in pool_round.pool.regions:
                 pool_round.brief(region)
             if upload := journal.opening.get(name):
-                pool_round.resume(upload, self._store.load_sum(upload.context), now)
+                pool_round.resume(upload, self._store.load_sum(pool_round.pool, upload), now)
 
     def _commit(self, attempt: Attempt) -> None:
-        self.directory.spent[attempt.pool][attempt.roster] += np.square(attempt.charges)
-        self.journal.opening[attempt.pool.name] = upload_order(attempt)
+        self.directory.charge(attempt)
+        self.journal.opening[attempt.pool.name] = upload_message(attempt)
         self._store.save_journal(self.journal)
 
     def _end_round(self) -> None:
@@ -271,18 +276,18 @@ class Cloud:
             self.spoiled_sums[pool_round.pool.name] += pool_round.spoiled
             self._explain(pool_round)
         releases = [r.release for r in rounds if r.release]
-        outcome = self.steering.advance(releases)
-        scores = self._evaluate(self.steering.server.result)
+        outcome = self.coordinator.advance(releases)
+        figures = self.coordinator.figures()
         seconds = self._clock() - self.round_started
-        entry = describe_round(self.directory, rounds, outcome, scores, seconds)
+        entry = describe_round(self.directory, rounds, outcome, figures, seconds)
         history, participation = self.history.with_entry(entry), self.participation.after(releases)
-        state = self.steering.state() | participation.state()
-        self._store.save_checkpoint(Checkpoint(state, history, self.steering.schedule.rounds))
+        state = self.coordinator.state() | participation.state()
+        self._store.save_checkpoint(Checkpoint(state, history, self.coordinator.rounds))
         self.history, self.participation = history, participation
         self.on_news()
 
     def _explain(self, pool_round: PoolRound) -> None:
-        name, number = pool_round.pool.name, pool_round.train.round
+        name, number = pool_round.pool.name, pool_round.query.round
         if pool_round.failure:
             log.warning("pool %s is not in round %d: %s", name, number, pool_round.failure)
         elif pool_round.left_out and pool_round.left_out != self._left_out.get(name):

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from prometheus_client.core import Metric
 
-from steelyard.metrics import counters, gauge, gauges
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.allocation import closed_form_saving
-from steelyard.renewal import Renewal
-from steelyard.wire.orders import REASONS, reason_label
+from steelyard.core.accounting import epsilon_for
+from steelyard.core.silo import REASONS
+from steelyard.membership.renewal import Renewal
+from steelyard.planning.allocation import closed_form_saving
+from steelyard.runtime.metrics import counters, gauge, gauges
+from steelyard.wire.orders import reason_label
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.report import epsilon_budget, epsilon_spent
 
@@ -33,12 +34,12 @@ def cloud_metrics(cloud: Cloud, renewal: Renewal) -> Iterator[Metric]:
     for name in "auroc", "auprc", "log_loss":
         yield gauge(name, last.get("scores", {}).get(name))
     yield gauge("round", len(cloud.history))
-    yield gauge("rounds", cloud.steering.schedule.rounds)
+    yield gauge("rounds", cloud.coordinator.rounds)
     yield gauge("finished", cloud.finished)
     yield gauge("round_age_seconds", time.monotonic() - cloud.round_started if cloud.pools else 0)
     yield gauge("deadline_seconds", cloud.topology.federation.training.deadline)
     yield gauge("noise_saving", closed_form_saving(cloud.topology))
-    yield gauge("epsilon_bound", cloud.steering.epsilon_bound)
+    yield gauge("epsilon_bound", cloud.coordinator.epsilon_bound)
     yield gauge("certificate_expiry_timestamp_seconds", renewal.expiry.timestamp())
     steps = last.get("step_seconds", {})
     yield gauges("step_seconds", ("step",), {(step,): steps[step] for step in steps})

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from steelyard.arrays import Floats
-from steelyard.federation.topology import Pool, Topology
-from steelyard.privacy.release import Release
+from steelyard.config.topology import Topology
+from steelyard.core.arrays import Floats
+from steelyard.core.pool import Pool
+from steelyard.studies.release import Release
 
 _MOST_NAMED = 1000
 

@@ -1,4 +1,4 @@
-"""One pool's way through one round: train, upload, open."""
+"""One pool's way through one round: query, upload, open."""
 
 import logging
 import math
@@ -8,19 +8,20 @@ from dataclasses import dataclass
 from enum import Enum
 from itertools import chain
 
-from steelyard.arrays import Floats, Indices
-from steelyard.federation.topology import Pool
-from steelyard.learning.steering import Steering
-from steelyard.masking.context import Attempt
-from steelyard.masking.encoding import CHECK_WORDS, SpoiledSumError
-from steelyard.privacy.quorum import Attendance
-from steelyard.privacy.release import Release
-from steelyard.wire.orders import ordered_attempt, train_digest, upload_order, vector_hash
+from steelyard.core.arrays import Floats, Indices
+from steelyard.core.pool import Pool
+from steelyard.core.query import Query
+from steelyard.core.secure_aggregation.context import Attempt
+from steelyard.core.secure_aggregation.encoding import CHECK_WORDS, SpoiledSumError
+from steelyard.planning.quorum import Attendance
+from steelyard.studies.coordinator import Coordinator
+from steelyard.studies.release import Release
+from steelyard.wire.orders import query_message, read_upload, upload_message
 from steelyard.wire.streaming import RunningSum, Slot, chunk_frames, framed_size, region_chunk_bytes
-from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Train, Upload
+from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Upload
 from steelyard_services.cloud.absences import Absences, some
 from steelyard_services.cloud.directory import Directory, Presence
-from steelyard_services.cloud.roll_call import OUT_OF_BUDGET, PAID_BEFORE, RollCall
+from steelyard_services.cloud.roster import OUT_OF_BUDGET, PAID_BEFORE, RosterChoice
 
 MAX_ATTEMPTS = 10
 TOO_FEW = "ready, but nobody pays until enough of the federation's weight is there"
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Step(Enum):
-    TRAIN = "train"
+    QUERY = "train"  # as reports and metrics call it
     UPLOAD = "upload"
     OPEN = "open"
     DONE = "done"
@@ -39,11 +40,11 @@ class Step(Enum):
 class RoundSetting:
     """What all pools of a round share."""
 
-    steering: Steering
+    coordinator: Coordinator
     directory: Directory
-    header: Train
-    """Without the pool's own terms."""
-    model_hash: bytes
+    study: bytes
+    run: bytes
+    inputs_hash: bytes
     commit: Callable[[Attempt], None]
     """Puts an attempt and its charges on disk, before anyone is told to open it."""
 
@@ -51,20 +52,18 @@ class RoundSetting:
 class PoolRound:
     def __init__(self, pool: Pool, setting: RoundSetting, now: float) -> None:
         self.pool, self._setting = pool, setting
-        self._directory, self._steering = setting.directory, setting.steering
-        self._training = setting.steering.topology.federation.training
+        self._directory, self._coordinator = setting.directory, setting.coordinator
+        self._training = setting.coordinator.topology.federation.training
         self._silos = setting.directory.by_pool[pool]
-        self.terms = setting.steering.terms(pool)
-        self.train = Train(
-            radius=self.terms.radius,
-            spread=self.terms.spread,
-            has_reference=self.terms.reference is not None,
-        )
-        self.train.MergeFrom(setting.header)
-        reference_hash = vector_hash(self.terms.reference)
-        self.train.digest = train_digest(self.train, setting.model_hash, reference_hash)
-        self.step, self._step_started = Step.TRAIN, now
-        self.seconds = dict.fromkeys([Step.TRAIN, Step.UPLOAD, Step.OPEN], 0.0)
+        self.terms = setting.coordinator.terms(pool)
+        coordinator = setting.coordinator
+        self._fingerprint = coordinator.topology.federation.fingerprint
+        place = setting.study, setting.run, coordinator.rounds_done + 1
+        query = Query(*place, coordinator.layout, coordinator.inputs, self.terms)
+        self.query = query_message(query, coordinator.length, setting.inputs_hash)
+        self._directory.query_of[pool] = self.query.digest
+        self.step, self._step_started = Step.QUERY, now
+        self.seconds = dict.fromkeys([Step.QUERY, Step.UPLOAD, Step.OPEN], 0.0)
         self.absences = Absences()
         """Who holds up the step under way."""
         self.attempt: Attempt | None = None
@@ -83,7 +82,7 @@ class PoolRound:
         """Start the deadline again. Silos that have trained need not train again."""
         self.stalled = False
         """It has no roster and awaits nobody, so it sits out unless that changes in time."""
-        self._roll_call = RollCall(self.pool, self._steering, self._directory, self.train, now)
+        self._choice = RosterChoice(self.pool, self._coordinator, self._directory, self.query, now)
         self._attempts = 0
 
     @property
@@ -105,8 +104,8 @@ class PoolRound:
         if self.attempt is None:
             return None
         size = self._words * self.attempt.encoding.word_bytes
-        largest = max(map(self._steering.topology.federation.size_of, self.pool.regions))
-        chunk_bytes = region_chunk_bytes(largest, self.train.parameters)
+        largest = max(map(self._coordinator.topology.federation.size_of, self.pool.regions))
+        chunk_bytes = region_chunk_bytes(largest, self.query.length)
         return framed_size(self.attempt.context, size, chunk_bytes)
 
     @property
@@ -114,18 +113,23 @@ class PoolRound:
         """The noise on an average member's own update, at radius 1."""
         if self.attempt is None:
             return None
-        encoding, share = self.attempt.encoding, self._steering.clipping.share
-        return encoding.sigma * encoding.members / encoding.weight / math.sqrt(1 - share)
+        encoding, share = self.attempt.encoding, self.pool.unit.clipping.share
+        return (
+            encoding.sigma
+            / float(self.pool.weights[self.attempt.roster].mean())
+            / math.sqrt(1 - share)
+        )
 
     def resume(self, upload: Upload, total: Floats | None, now: float) -> None:
         """Go on with an attempt that was on disk when the cloud started, and with its sum."""
-        attempt = ordered_attempt(self._steering.topology, self.pool, upload)
+        attempt = read_upload(upload).attempt(self._fingerprint, self.pool)
         self.attempt, self.charged = attempt, True
         self._able = float(self.pool.weights[attempt.roster].sum())
-        if attempt.context != upload.context:
-            self._give_up("it was charged under the defaults of an earlier release", now)
-        elif attempt.train_digest != self.train.digest:
-            self._give_up("it was charged for a model that the cloud no longer holds", now)
+        is_current = attempt.context == upload.context
+        if not is_current and total is None:
+            self._give_up("it was charged under an earlier release", now)
+        elif is_current and attempt.query != self.query.digest:
+            self._give_up("it was charged for a query that the cloud no longer holds", now)
         elif total is None:
             self._begin_opening(attempt, now)
         else:
@@ -134,14 +138,14 @@ class PoolRound:
     def brief(self, region: str) -> None:
         """Tell a region where the round stands."""
         if outbox := self._directory.links.get(region):
-            hello, digest = self._directory.hellos[region], self.train.digest
+            hello, digest = self._directory.hellos[region], self.query.digest
             held = hello.held_bytes if hello.held_digest == digest else 0
             hello.ClearField("held_digest")
-            vectors = [self._steering.server.model]
+            vectors = [self._coordinator.inputs]
             vectors += [] if self.terms.reference is None else [self.terms.reference]
-            header = Order(train=self.train).SerializeToString()
-            outbox.drop_from(Slot.TRAIN)
-            outbox.put(Slot.TRAIN, chain([header], chunk_frames(Order, digest, vectors, held)))
+            header = Order(query=self.query).SerializeToString()
+            outbox.drop_from(Slot.QUERY)
+            outbox.put(Slot.QUERY, chain([header], chunk_frames(Order, digest, vectors, held)))
             self._order_step(region)
 
     def receive(self, region: str, chunk: Chunk) -> int:
@@ -150,8 +154,8 @@ class PoolRound:
         return 0
 
     def attendance(self, now: float) -> Attendance:
-        if self.step is Step.TRAIN:
-            return self._roll_call.take(now).lineup.attendance
+        if self.step is Step.QUERY:
+            return self._choice.take(now).lineup.attendance
         if self.attempt is None or self.has_paid_before:
             return Attendance(0, self._able)
         roster = self.attempt.roster
@@ -164,15 +168,15 @@ class PoolRound:
         before = None
         while before is not self.step:
             before = self.step
-            if self.step is Step.TRAIN:
-                self._await_training(now, is_enough)
+            if self.step is Step.QUERY:
+                self._await_answers(now, is_enough)
             elif self.attempt and self.step is Step.UPLOAD:
                 self._await_uploads(self.attempt, now, is_enough)
             elif self.attempt and self._sum and self.step is Step.OPEN:
                 self._await_sums(self.attempt, self._sum, now)
 
-    def _await_training(self, now: float, is_enough: Callable[[], bool]) -> None:
-        turnout = self._roll_call.take(now)
+    def _await_answers(self, now: float, is_enough: Callable[[], bool]) -> None:
+        turnout = self._choice.take(now)
         self.absences, self.stalled = turnout.absences, False
         if turnout.awaited:
             return
@@ -195,11 +199,11 @@ class PoolRound:
     def _begin_attempt(self, roster: Indices, now: float) -> None:
         self._attempts += 1
         self.attempt = Attempt(
-            self._steering.topology,
+            self._fingerprint,
             self.pool,
-            self.train.digest,
+            self.query.digest,
             secrets.randbits(64),  # a count would repeat after a restore, and silos refuse repeats
-            self._steering.noise(self.pool, roster, self._directory.spent[self.pool]),
+            self._coordinator.noise(self.pool, roster, self._directory.used(self.pool)),
             roster,
             b"".join(self._silos[position].key for position in roster),
             b"".join(self._silos[position].signature for position in roster),
@@ -208,7 +212,7 @@ class PoolRound:
 
     def _await_uploads(self, attempt: Attempt, now: float, is_enough: Callable[[], bool]) -> None:
         self.absences, lost = Absences(), []
-        roll_call, due = self._roll_call, self._step_started + self._training.deadline
+        choice, due = self._choice, self._step_started + self._training.deadline
         for place, position in enumerate(attempt.roster.tolist()):
             silo = self._silos[position]
             uploaded = silo.uploaded_for == attempt.context
@@ -217,23 +221,23 @@ class PoolRound:
             # A restarted silo can still open what it sent, but cannot send any more of it.
             restarted = not uploaded and silo.key != attempt.key_at(place)
             if restarted or silo.is_gone(now, self._training.grace):
-                roll_call.lose(silo, due)
+                choice.lose(silo, due)
             elif silo.refused == attempt.context:
-                roll_call.drop(silo, silo.refusal)
-            elif now >= roll_call.upload_due(silo, due):
-                roll_call.drop(silo, "too slow to upload")
+                choice.drop(silo, silo.refusal)
+            elif now >= choice.upload_due(silo, due):
+                choice.drop(silo, "too slow to upload")
             else:
                 self.absences.add(self._directory.delay_of(silo, "still uploading"), silo.name)
                 continue
             lost.append(silo.name)
         if lost:
             log.info("pool %s lost %s, and uploads again for free", self.pool.name, some(lost))
-            self._enter(Step.TRAIN, now)
+            self._enter(Step.QUERY, now)
         elif not self.absences and is_enough():
             self._setting.commit(attempt)
             self._begin_opening(attempt, now)
         elif not self.absences:
-            self._enter(Step.TRAIN, now)
+            self._enter(Step.QUERY, now)
 
     def _begin_opening(self, attempt: Attempt, now: float) -> None:
         regions = {self._silos[position].region for position in attempt.roster}
@@ -258,7 +262,7 @@ class PoolRound:
                 self.absences.add("its sum has not arrived", f"the aggregator of {region}")
         if late or culprits:
             for silo in culprits:
-                silo.fail_to_open(self.train.round)
+                silo.fail_to_open(self.query.round)
             self._give_up(f"it was charged, but could not be opened ({self.absences})", now)
 
     def _unopened(self, attempt: Attempt, running: RunningSum) -> list[Presence]:
@@ -303,7 +307,7 @@ class PoolRound:
         members = [self._silos[position] for position in attempt.roster.tolist()]
         if names := [silo.name for silo in members if silo.region == region]:
             collect = Collect(
-                upload=upload_order(attempt),
+                upload=upload_message(attempt),
                 silos=names,
                 word_bytes=attempt.encoding.word_bytes,
                 words=self._words,
@@ -315,4 +319,4 @@ class PoolRound:
 
     @property
     def _words(self) -> int:
-        return self._steering.clipping.payload_size(self.train.parameters) + CHECK_WORDS
+        return self.pool.unit.clipping.payload_size(self.query.length) + CHECK_WORDS

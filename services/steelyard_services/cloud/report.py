@@ -4,12 +4,12 @@ import json
 import math
 from typing import BinaryIO
 
-from steelyard.federation.topology import Pool
-from steelyard.learning.scores import Scores
-from steelyard.learning.steering import Outcome
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.allocation import closed_form_saving
-from steelyard.privacy.disagreement import Estimate
+from steelyard.core.accounting import epsilon_for
+from steelyard.core.pool import Pool
+from steelyard.planning.allocation import closed_form_saving
+from steelyard.planning.guarantee import guarantee
+from steelyard.studies.coordinator import Outcome
+from steelyard.studies.release import Estimate
 from steelyard_services.cloud.directory import Directory
 from steelyard_services.cloud.history import Entry, History
 from steelyard_services.cloud.participation import Participation
@@ -22,10 +22,16 @@ def epsilon_spent(directory: Directory, *pools: Pool) -> float:
     return epsilon_for(math.sqrt(worst), directory.topology.federation.privacy.delta)
 
 
+def study_epsilon(directory: Directory) -> float:
+    """What this study has cost the silo that paid most for it, taken alone."""
+    worst = max(float(spent.max()) for spent in directory.study_spent.values())
+    return epsilon_for(math.sqrt(worst), directory.topology.federation.privacy.delta)
+
+
 def epsilon_budget(directory: Directory, *pools: Pool) -> float:
     """The largest budget, in these pools or else in all."""
     federation = directory.topology.federation
-    names = [pool.silos[pool.budgets.argmax()] for pool in pools or directory.spent]
+    names = [pool.silos[pool.lifetime_budgets.argmax()] for pool in pools or directory.spent]
     return max(federation.silos[name].epsilon or federation.privacy.epsilon for name in names)
 
 
@@ -33,20 +39,18 @@ def describe_round(
     directory: Directory,
     rounds: list[PoolRound],
     outcome: Outcome,
-    scores: Scores | None,
+    figures: Entry,
     seconds: float,
 ) -> Entry:
     pools = {r.pool.name: _describe_pool(r, outcome) for r in rounds}
     worst_mu = max(pool["mu"] for pool in pools.values())
     return {
-        "round": rounds[0].train.round,
+        "round": rounds[0].query.round,
         "silos": sum(pool["silos"] for pool in pools.values()),
         "epsilon": epsilon_spent(directory),
         "round_epsilon": epsilon_for(worst_mu, directory.topology.federation.privacy.delta),
         **_estimate("disagreement", outcome.measured),
-        "scores": scores.values if scores else {},
-        "accuracy": scores and scores.accuracy,
-        "majority_share": scores and scores.guess.get("accuracy"),
+        **{"scores": {}, "accuracy": None, "majority_share": None} | figures,
         "seconds": round(seconds, 4),
         "upload_bytes": max((r.upload_bytes for r in rounds if r.upload_bytes), default=None),
         "radius": outcome.radius,
@@ -64,6 +68,7 @@ def build_report(
     history: History,
     participation: Participation,
     result: Entry | None,
+    study: bytes,
     run: bytes,
     rounds_planned: int,
     status: str,
@@ -73,16 +78,22 @@ def build_report(
     return {
         "name": federation.name,
         "fingerprint": federation.fingerprint.hex(),
+        "study": federation.study.name if federation.study else None,
+        "study_digest": study.hex(),
+        "kind": federation.task.kind if federation.task else "train",
         "run": run.hex(),
         "status": status,
         "participation": participation.summary(len(history)),
         "result": result,
         "accuracy": history.last.get("accuracy"),
-        "score_name": federation.task.score_name if federation.task else "accuracy",
+        "score_name": task.score_name if (task := federation.training_task) else "accuracy",
         "epsilon": epsilon_spent(directory),
+        "study_epsilon": study_epsilon(directory),
         "delta": privacy.delta,
         "epsilon_budget": epsilon_budget(directory),
         "unit": privacy.unit,
+        "adjacency": privacy.adjacency,
+        "guarantee": guarantee(federation, study_epsilon(directory)),
         "colluders": privacy.colluders,
         "schedule": privacy.schedule,
         "allocation": privacy.allocation,

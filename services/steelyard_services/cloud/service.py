@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from steelyard.bundle import Bundle
-from steelyard.errors import BudgetError, InputError
-from steelyard.federation.topology import Topology
-from steelyard.files import FOLDER_LOCK, locked, make_folder
-from steelyard.learning.steering import Steering
-from steelyard.logs import Place
-from steelyard.planning import size_warning
-from steelyard.process import (
+from steelyard.config.topology import Topology
+from steelyard.core.errors import BudgetError, InputError
+from steelyard.core.files import FOLDER_LOCK, locked, make_folder
+from steelyard.data.sources import study_digest
+from steelyard.membership.bundle import Bundle
+from steelyard.membership.renewal import Renewal
+from steelyard.runtime.logs import Place
+from steelyard.runtime.process import (
     TICK_SECONDS,
     Options,
     introduce,
@@ -23,8 +23,8 @@ from steelyard.process import (
     serve_metrics,
     serving_health,
 )
-from steelyard.renewal import Renewal
-from steelyard.stopping import Stop
+from steelyard.runtime.stopping import Stop
+from steelyard.studies.kinds import open_study
 from steelyard.wire.certificates import aggregators
 from steelyard.wire.links import listening
 from steelyard_services.cloud.absences import some
@@ -32,7 +32,8 @@ from steelyard_services.cloud.checkpoint import Store
 from steelyard_services.cloud.history import Entry
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.metrics import cloud_metrics
-from steelyard_services.cloud.outputs import Outputs
+from steelyard_services.cloud.publisher import Publisher
+from steelyard_services.cloud.receipt_store import RECEIPTS, ReceiptStore
 
 log = logging.getLogger(__name__)
 
@@ -41,20 +42,19 @@ async def serve_cloud(
     bundle: Bundle, out: Path, options: Options, stop: Stop, on_round: Callable[[Entry, int], None]
 ) -> None:
     federation, member = bundle.federation, bundle.member("cloud")
-    place, renewal = introduce(bundle, member), Renewal(bundle)
-    address = options.listen_address(bundle, member)
+    place, renewal = introduce(federation, member), Renewal(bundle)
+    address = bundle.listen_address(options.listen)
     reserve_descriptors(len(federation.regions), "the links of its aggregators")
     with locked(make_folder(out) / FOLDER_LOCK, out):
-        outputs, topology = Outputs(bundle, out), Topology(federation)
-        steering = Steering(topology, outputs.starting_model(), outputs.widths)
-        store = Store(out, topology)
-        cloud = Cloud(
-            steering, outputs.layout, outputs.evaluate, store, time.monotonic, options.afresh
-        )
-        place.run, place.round = cloud.journal.run, steering.rounds_done
+        study, topology = open_study(federation, bundle.folder), Topology(federation)
+        digest, coordinator = study_digest(federation, bundle.folder), study.coordinator(topology)
+        store, receipts = Store(out, topology), ReceiptStore(bundle.folder / RECEIPTS)
+        cloud = Cloud(coordinator, digest, store, time.monotonic, options.afresh, receipts)
+        publisher = Publisher(cloud, out)
+        place.run, place.round = cloud.journal.run, coordinator.rounds_done
         if cloud.finished:
             log.warning("the run in %s has finished already, so nothing is spent", out)
-        elif warning := size_warning(topology, len(steering.server.model)):
+        elif warning := study.warning(topology, coordinator.length):
             log.warning("%s", warning)
         serve_metrics(options, lambda: cloud_metrics(cloud, renewal))
         async with (
@@ -63,18 +63,19 @@ async def serve_cloud(
         ):
             stop.begin_work()
             log.info("listening on %s", address)
-            service = _Service(cloud, outputs, options, stop, renewal)
+            service = _Service(cloud, publisher, receipts, options, stop, renewal)
             try:
                 await service.run_rounds(place, on_round)
                 await service.settle()
             finally:
-                outputs.publish_all(cloud)
+                receipts.save()
+                publisher.publish_all()
             if cloud.finished:
-                log.info("the run has ended; its model and report are in %s", out)
+                log.info("the run has ended; its results are in %s", out)
                 await service.linger()
     if cloud.out_of_budget and not cloud.history and not stop.requested:
         raise BudgetError(
-            "every silo's budget is spent, so nothing was trained. Each operator would have to "
+            "every silo's budget is spent, so nothing was released. Each operator would have to "
             "agree to a larger `privacy.epsilon`, with `steelyard ledger consent`."
         )
 
@@ -82,7 +83,8 @@ async def serve_cloud(
 @dataclass(frozen=True)
 class _Service:
     cloud: Cloud
-    outputs: Outputs
+    publisher: Publisher
+    receipts: ReceiptStore
     options: Options
     stop: Stop
     renewal: Renewal
@@ -90,7 +92,7 @@ class _Service:
     async def run_rounds(self, place: Place, on_round: Callable[[Entry, int], None]) -> None:
         cloud, news = self.cloud, asyncio.Event()
         cloud.on_news = news.set
-        self.outputs.publish_report(cloud)
+        self.publisher.publish_report()
         while not cloud.finished:
             with suppress(TimeoutError):
                 async with asyncio.timeout(TICK_SECONDS):
@@ -98,7 +100,7 @@ class _Service:
             news.clear()
             if self.stop.requested:
                 return
-            history, place.round = cloud.history, cloud.steering.rounds_done + 1
+            history, place.round = cloud.history, cloud.coordinator.rounds_done + 1
             cloud.tick()
             if (
                 self.options.lifeline is not None and cloud.is_refused
@@ -106,11 +108,12 @@ class _Service:
                 raise InputError(f"no round can go on, as silos refuse: {cloud.waiting_for}.")
             if cloud.starts_over:
                 raise InputError(_starting_over(cloud))
-            self.outputs.publish_progress(cloud)
+            self.publisher.publish_progress()
+            self.receipts.tend()
             self.renewal.tend()
             if cloud.history is not history:
                 with suppress(BrokenPipeError):  # a reader that left must not stop the run
-                    on_round(cloud.history.last, cloud.steering.schedule.rounds)
+                    on_round(cloud.history.last, cloud.coordinator.rounds)
         if cloud.out_of_budget and cloud.history:
             log.warning("the run ends early: every silo's budget is spent")
 

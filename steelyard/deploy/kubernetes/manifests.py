@@ -1,6 +1,6 @@
 """The members' workloads, and the files that hold everything."""
 
-from steelyard import bundle
+from steelyard.core.files import read_file
 from steelyard.deploy import monitoring
 from steelyard.deploy.demo import PACE_SECONDS
 from steelyard.deploy.documents import SECRETS, Document, Files, as_yaml
@@ -18,7 +18,7 @@ from steelyard.deploy.stack import (
     USER,
     Stack,
 )
-from steelyard.files import read_file
+from steelyard.membership import bundle
 from steelyard.wire.certificates import CLOUD, Member
 
 

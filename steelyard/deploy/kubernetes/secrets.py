@@ -10,13 +10,13 @@ from http import HTTPStatus
 from http.client import HTTPSConnection
 from pathlib import Path
 
-from steelyard.bundle import Layout
+from steelyard.core.errors import InputError, NetworkError
+from steelyard.core.files import read_file
 from steelyard.deploy.documents import Document
 from steelyard.deploy.kubernetes.objects import resource
 from steelyard.deploy.kubernetes.volumes import LOADED
 from steelyard.deploy.stack import Stack
-from steelyard.errors import InputError, NetworkError
-from steelyard.files import read_file
+from steelyard.membership.bundle import Layout
 
 MAX_BYTES = 180_000
 """`kubectl apply` keeps a base64 copy in an annotation, and those may hold 256 KiB."""

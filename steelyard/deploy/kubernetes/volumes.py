@@ -17,14 +17,22 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from steelyard import bundle
-from steelyard.bundle import MOVED, MOVING, Bundle
+from steelyard.config.topology import Topology
+from steelyard.core.errors import (
+    BudgetError,
+    InputError,
+    NetworkError,
+    SteelyardError,
+    StorageError,
+)
+from steelyard.core.files import PRIVATE, read_file, replacing, sync_folder, write_file
+from steelyard.core.ledger import Ledger
+from steelyard.core.ledger_file import read_statement
+from steelyard.data.sealed_rows import SEAL_AGAIN
 from steelyard.deploy.stack import BUNDLE, host_name
-from steelyard.errors import InputError, NetworkError, SteelyardError, StorageError
-from steelyard.federation.topology import Topology
-from steelyard.files import PRIVATE, read_file, replacing, sync_folder, write_file
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import Ledger, read_statement
+from steelyard.membership import bundle
+from steelyard.membership.bundle import MOVED, MOVING, Bundle
+from steelyard.studies.approval import approved_rows
 from steelyard.wire.certificates import key_fingerprint
 
 KEYS = "/keys"
@@ -74,13 +82,18 @@ def _obstacle(found: Bundle) -> str | None:
         return "the volume is empty. Run `steelyard volume load` on this member's folder."
     try:
         if name := found.holder.silo:
-            asked = Consent.asked_by(Topology(found.federation), name)
-            if concessions := read_statement(found.ledger_path).consent.concessions(asked):
-                command = f"{host_name(found.holder)}-0 -c {PREPARER} -- steelyard ledger consent"
-                return (
-                    f"the federation file {' and '.join(concessions)}. "
-                    f"To agree, run `kubectl exec {command} {BUNDLE}`."
-                )
+            asked, held = (
+                Topology(found.federation).consent_asked_of(name),
+                read_statement(found.ledger_path),
+            )
+            if concessions := held.consent.concessions(asked):
+                raise BudgetError(f"the federation file {' and '.join(concessions)}.")
+            approved_rows(found, held.approvals)
+    except BudgetError as error:
+        command = f"{host_name(found.holder)}-0 -c {PREPARER} -- steelyard ledger consent {BUNDLE}"
+        return (
+            f"{str(error).removesuffix(SEAL_AGAIN).strip()} To agree, run `kubectl exec {command}`."
+        )
     except SteelyardError as error:
         return str(error)
     return None

@@ -7,9 +7,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from steelyard.bundle import FEDERATION, LEDGER
-from steelyard.federation import render_federation
-from steelyard.privacy import ledger
+from steelyard.config import render_federation
+from steelyard.core import ledger
+from steelyard.membership.bundle import FEDERATION, LEDGER
 from steelyard_services.cloud import checkpoint
 from tests.faults.rig.memory import Federated
 
@@ -22,10 +22,10 @@ def freeze_run(folder, **privacy):
     folder.mkdir(parents=True)
     run = Federated(folder, {"a": 2, "b": 1}, privacy={"epsilon": 900} | privacy)
     run.run(lambda: len(run.turnout) == 2)
-    run.ignore("b-1", "train")
+    run.ignore("b-1", "query")
     run.run(lambda: list(folder.glob("sum-*")))
     (folder / FEDERATION).write_text(render_federation(run.federation))
-    expected = {"model": run.steering.server.model.tolist(), "spent": run.ledgers["a-1"].spent}
+    expected = {"model": run.coordinator.server.model.tolist(), "spent": run.ledgers["a-1"].spent}
     (folder / EXPECTED).write_text(json.dumps(expected) + "\n")
 
 

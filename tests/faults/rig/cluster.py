@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from steelyard.bundle import LEDGER, MODEL, Bundle
-from steelyard.federation import load_federation
-from steelyard.privacy.accounting import epsilon_for
-from steelyard.privacy.ledger import read_statement
+from steelyard.config import load_federation
+from steelyard.core.accounting import epsilon_for
+from steelyard.core.ledger_file import read_statement
+from steelyard.membership.bundle import LEDGER, MODEL, Bundle
 from steelyard.testbed.provisioning import provision
 from steelyard.wire.certificates import members
 from tests.faults.rig import service
@@ -23,9 +23,9 @@ from tests.processes import report_in, wait_until, write_federation
 _FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     "dp_accounting",
-    "steelyard.learning.local",
-    "steelyard.learning.tasks.model_file",
-    "steelyard.learning.tasks.rows",
+    "steelyard.studies.train.contribution",
+    "steelyard.studies.train.model.model_file",
+    "steelyard.studies.train.rows",
     "steelyard_cli.commands.aggregator",
     "steelyard_cli.commands.client",
     "steelyard_cli.commands.cloud",

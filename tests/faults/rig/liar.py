@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from steelyard.federation.topology import Topology
-from steelyard.masking.context import Attempt
-from steelyard.masking.encoding import word_type
-from steelyard.masking.graph import neighbours
-from steelyard.masking.masks import apply_masks, pair_seed
-from steelyard.wire.orders import train_digest, upload_order, vector_hash
+from steelyard.config.topology import Topology
+from steelyard.core.query import vector_hash
+from steelyard.core.secure_aggregation.context import Attempt
+from steelyard.core.secure_aggregation.encoding import word_type
+from steelyard.core.secure_aggregation.graph import neighbours
+from steelyard.core.secure_aggregation.masks import apply_masks, pair_seed
+from steelyard.core.silo import Silo
+from steelyard.wire.orders import train_digest, upload_message
 from steelyard.wire.streaming import Outbox, chunk_frames
 from steelyard.wire.v1.round_pb2 import Open, Order, Report, Train
-from steelyard_client.silo import Silo
 from steelyard_client.uplink import Uplink
 from tests.harness import LAYOUT, FixedLearner, federation_of, memory_ledger, with_keys
 
@@ -36,13 +37,15 @@ class Liar:
         self.topology = Topology(federation)
         self.pool = self.topology.pool_of(COLLUDER)
         self.ledgers = {name: memory_ledger(self.topology, name) for name in self.pool.silos}
-        self.learners = {n: FixedLearner(federation, np.ones(PARAMETERS)) for n in self.pool.silos}
+        self.contributions = {
+            n: FixedLearner(federation, np.ones(PARAMETERS)) for n in self.pool.silos
+        }
         self.uplinks, self.keys, self._trains = {}, {}, {}
         for name in self.pool.silos:
             self.restart(name)
 
     def restart(self, name):
-        parts = self.identities[name], self.ledgers[name], self.learners[name]
+        parts = self.identities[name], self.ledgers[name], self.contributions[name]
         silo = Silo(self.topology, name, *parts)
         self.uplinks[name], self.keys[name] = Uplink(silo), silo.key
         self.uplinks[name].connect(Outbox())
@@ -78,14 +81,14 @@ class Liar:
             b"".join(key.signature for key in held),
         )
 
-    order = staticmethod(upload_order)
+    order = staticmethod(upload_message)
 
     def refusal(self, name, upload):
         """The reason, or 0 if the silo uploads."""
         return self._ask(name, upload)[0].refusal.reason
 
     def upload(self, name, attempt):
-        data = b"".join(report.chunk.data for report in self._ask(name, upload_order(attempt)))
+        data = b"".join(report.chunk.data for report in self._ask(name, upload_message(attempt)))
         assert data, "the silo refused"
         return np.frombuffer(data, word_type(attempt.encoding.word_bytes)).copy()
 

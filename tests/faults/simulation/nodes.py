@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from steelyard.learning.steering import Steering
-from steelyard.privacy.ledger import Ledger
-from steelyard_client.silo import Silo
+from steelyard.core.ledger import Ledger
+from steelyard.core.silo import Silo
+from steelyard.studies.train.server.coordinator import TrainingCoordinator
 from steelyard_client.uplink import Uplink
 from steelyard_services.aggregator.machine import Aggregator
 from steelyard_services.cloud.checkpoint import Store
@@ -138,7 +138,7 @@ class FragileStore(Store):
             raise PowerCutError
 
 
-class WatchedSteering(Steering):
+class WatchedCoordinator(TrainingCoordinator):
     def advance(self, releases):
         self.on_advance(releases)
         return super().advance(releases)
@@ -149,10 +149,10 @@ class CloudNode(Node):
 
     def build(self):
         world, watch = self.world, self.world.watch
-        steering = WatchedSteering(world.shape.topology, np.zeros(PARAMETERS, np.float32))
+        coordinator = WatchedCoordinator(world.shape.topology, np.zeros(PARAMETERS, np.float32))
         self.store = FragileStore(world.folder, world.shape.topology)
-        steering.on_advance, self.store.on_write = watch.cloud_applies, watch.cloud_wrote
-        cloud = Cloud(steering, LAYOUT, lambda model: None, self.store, lambda: world.time.now)
+        coordinator.on_advance, self.store.on_write = watch.cloud_applies, watch.cloud_wrote
+        cloud = Cloud(coordinator, LAYOUT, lambda model: None, self.store, lambda: world.time.now)
         cloud.on_news, self._stopping = self.stir, False
         watch.cloud_starts(cloud)
         world.time.after(IDLE_TICK_SECONDS, self._if_alive, cloud, self._idle)

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from steelyard.masking.encoding import CHECK_WORDS, Encoding
+from steelyard.core.secure_aggregation.encoding import CHECK_WORDS, Encoding
 from steelyard.wire import streaming
 from steelyard.wire.streaming import Slot
 from steelyard.wire.v1.round_pb2 import Report
@@ -98,7 +98,7 @@ class Watch:
         return node.disk.execute(find, (context,)).fetchone()
 
     def cloud_applies(self, releases):
-        round, self._applying = self._cloud.steering.rounds_done + 1, []
+        round, self._applying = self._cloud.coordinator.rounds_done + 1, []
         assert round == len(self.saved_rounds) + 1, "a round is applied out of turn"
         for release in releases:
             names = [release.pool.silos[position] for position in release.roster]
@@ -114,13 +114,13 @@ class Watch:
         if name == CHECKPOINT:
             self._applied.update(self._applying)
             self.saved_rounds.append(len(self._applying))
-            self._saved_state = _frozen(self._cloud.steering.state())
+            self._saved_state = _frozen(self._cloud.coordinator.state())
 
     def cloud_starts(self, cloud):
         self._cloud = cloud
-        assert cloud.steering.rounds_done == len(self.saved_rounds), "a finished round is lost"
+        assert cloud.coordinator.rounds_done == len(self.saved_rounds), "a finished round is lost"
         if self._saved_state:
-            assert _frozen(cloud.steering.state()) == self._saved_state, "the model changed"
+            assert _frozen(cloud.coordinator.state()) == self._saved_state, "the model changed"
         for node in self._world.silos:
             if self._opened[node.name]:
                 self._check_ledger(node)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from steelyard.federation.topology import Topology
-from steelyard.privacy.consent import Consent
-from steelyard.privacy.ledger import blank_ledger
+from steelyard.config.topology import Topology
+from steelyard.core.ledger_file import blank_ledger
 from tests.faults.simulation.network import Timeline
 from tests.faults.simulation.nodes import AggregatorNode, CloudNode, SiloNode
 from tests.faults.simulation.watch import Watch, instrumented
@@ -30,7 +29,7 @@ class Shape:
         self.topology = Topology(self.federation)
         self.blank_ledgers = {}
         for name in self.identities:
-            with closing(blank_ledger(Consent.asked_by(self.topology, name))) as ledger:
+            with closing(blank_ledger(self.topology.consent_asked_of(name))) as ledger:
                 self.blank_ledgers[name] = ledger.serialize()
 
 

@@ -1,0 +1,64 @@
+"""Writing the files that users get: the report, its page, and the study's own."""
+
+import time
+from pathlib import Path
+
+from steelyard.core.files import replacing, write_file
+from steelyard.membership.bundle import REPORT
+from steelyard.report.page import MOST_ROUNDS, PAGE, render_page
+from steelyard_services.cloud.history import Entry
+from steelyard_services.cloud.machine import Cloud
+from steelyard_services.cloud.report import build_report, write_report
+
+_REFRESH_SECONDS = 30
+# The report holds every round, so writing it after each would cost more and more. Each round, and
+# each second, earns the writing of this many entries.
+_ENTRIES_A_ROUND, _ENTRIES_A_SECOND = 64, 256
+
+
+class Publisher:
+    def __init__(self, cloud: Cloud, out: Path) -> None:
+        self._cloud, self._out = cloud, out
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+        self._reported = 0, time.monotonic()
+        """The rounds in the report on disk, and when it was written."""
+
+    def publish_report(self, status: str = "running") -> Entry:
+        cloud = self._cloud
+        report = build_report(
+            cloud.directory,
+            cloud.history,
+            cloud.participation,
+            cloud.coordinator.result(),
+            cloud.study,
+            cloud.journal.run,
+            cloud.coordinator.rounds,
+            status,
+        )
+        with replacing(self._out / REPORT) as file:
+            write_report(file, report)
+        self._reported = len(cloud.history), time.monotonic()
+        return report
+
+    def publish_progress(self) -> None:
+        """The report as often as it is earned, and the rest now and then."""
+        now, (rounds, written_at) = time.monotonic(), self._reported
+        unreported = len(self._cloud.history) - rounds
+        earned = _ENTRIES_A_ROUND * unreported + _ENTRIES_A_SECOND * (now - written_at)
+        if not unreported or earned < len(self._cloud.history):
+            return
+        if now < self._refresh_at:
+            self.publish_report()
+        else:
+            self._publish_all("running")
+
+    def publish_all(self) -> None:
+        self._publish_all("finished" if self._cloud.finished else "stopped")
+
+    def _publish_all(self, status: str) -> None:
+        history = self._cloud.history
+        if history:
+            self._cloud.coordinator.save(self._out)
+        page = render_page(self.publish_report(status), history.sample(MOST_ROUNDS))
+        write_file(self._out / PAGE, page.encode())
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS

@@ -1,0 +1,37 @@
+"""The federation file's JSON Schema, for editors. Run this module to print it."""
+
+import json
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from steelyard.config.federation import Federation
+
+SCHEMA = "federation.schema.json"
+
+# An editor takes `2024` for a number and `true` for a Boolean, but Steelyard reads both as text.
+_ANY_SCALAR = ["string", "number", "boolean"]
+
+
+class _AsTyped(GenerateJsonSchema):
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        found = super().str_schema(schema)
+        return found if "pattern" in found else found | {"type": _ANY_SCALAR}
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def get_flattened_anyof(self, schemas: list[JsonSchemaValue]) -> JsonSchemaValue:
+        return super().get_flattened_anyof([s for s in schemas if s != {"type": "null"}])
+
+
+def render_schema() -> str:
+    schema = Federation.model_json_schema(schema_generator=_AsTyped)
+    definitions = schema["$defs"]
+    definitions["Silo"] = {"anyOf": [{"type": _ANY_SCALAR}, definitions["Silo"]]}
+    head = {"$schema": GenerateJsonSchema.schema_dialect}
+    return json.dumps(head | schema | {"title": "Steelyard federation file"}, indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    print(render_schema(), end="")

@@ -1,0 +1,274 @@
+"""The `task` section, with one class for each kind of study."""
+
+import codecs
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from steelyard.config.fields import Section, suggest
+
+UTF8 = "utf-8-sig"
+HEADS = ("linear", "mlp")
+MAX_CLASSES = 10_000
+MAX_HEAD_PARAMETERS = 2**25
+
+ColumnKind = Literal["number", "category", "text"]
+Scaling = Literal["columns", "overall", "none"]
+Mark = Literal[".", ","]
+
+
+def count_head_parameters(widths: Sequence[int]) -> int:
+    """Raises past the limit, so that no such head is ever built."""
+    count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    if count > MAX_HEAD_PARAMETERS:
+        raise ValueError(
+            f"the model would have {count:,} parameters or more, and a built-in one may have "
+            f"{MAX_HEAD_PARAMETERS:,}. Make `hidden` narrower, or set `components`"
+        )
+    return count
+
+
+def _names_a_function(reference: str) -> str:
+    where, _, function = reference.rpartition(":")
+    if not where or not function.isidentifier():
+        raise ValueError(f"`{reference}` names no function. Write `task.py:name` or `package:name`")
+    return reference
+
+
+def _head_or_function(model: str) -> str:
+    if ":" not in model and model not in HEADS:
+        raise ValueError(
+            f"there is no model `{model}`. {suggest(model, list(HEADS))} "
+            "For your own, name a function: `task.py:build`"
+        )
+    return model if model in HEADS else _names_a_function(model)
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("write [low, high], with low below high")
+    return bounds
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(codecs.lookup(name).name)
+    except LookupError:
+        raise ValueError(f"there is no encoding `{name}`. Try cp1252 or utf-16") from None
+    return name
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | int) else given
+
+
+def _as_groups(given: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if len({str(name) for name in given}) < len(given):
+        raise ValueError("a class is listed twice. Keep one")
+    return {str(name): [name] for name in given}
+
+
+def _as_column(given: Any) -> Any:
+    return {"kind": given} if isinstance(given, str) else given
+
+
+Function = Annotated[str, AfterValidator(_names_a_function)]
+Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Words = Annotated[
+    tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
+]
+Width = Annotated[int, Field(ge=1, le=65_536)]
+ClassGroups = Annotated[
+    dict[str, Words],
+    Field(min_length=2, max_length=MAX_CLASSES),
+    BeforeValidator(_as_groups, json_schema_input_type=list[str] | dict[str, Words]),
+]
+
+
+class Column(Section):
+    kind: ColumnKind | None = None
+    """Follows from `range` or `categories`, or else from the public rows."""
+    range: Range | None = None
+    """A number's usual [low, high], to scale it without public rows."""
+    categories: Annotated[Words, Field(min_length=1, max_length=MAX_CLASSES)] | None = None
+    """The values to tell apart. Any other value counts as missing."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        implied = {self.kind, self.range and "number", self.categories and "category"} - {None}
+        if len(implied) > 1:
+            raise ValueError("only a number has a `range`, and only a category has `categories`")
+        return self
+
+
+ColumnEntry = Annotated[
+    Column, BeforeValidator(_as_column, json_schema_input_type=ColumnKind | Column)
+]
+
+
+class BaseTask(Section):
+    """What every kind has: where its rows are, and how a table of them is read."""
+
+    data: str | None = None
+    """Testbed and simulator: one data set, shared out among the silos that name no `data`."""
+    skew: float = Field(0, ge=0, le=1)
+    """Label skew between regions when sharing out; 0 is IID."""
+    header: Annotated[Words, Field(min_length=2)] | None = None
+    """Column names, for tables that have no header row."""
+    decimal: Mark | None = None
+    """The decimal mark, which settles whether 1.234 is about one or about a thousand."""
+    encoding: Annotated[str, AfterValidator(_text_encoding)] = UTF8
+    """How the text of a table is encoded."""
+    prepared: str | None = None
+    """Written by `provision`: what it fitted, with the member's rows beside it."""
+
+    counts: ClassVar[bool] = False
+    """Whether it adds up counts. Then every row weighs the same, and none is below zero."""
+    queries: ClassVar[int | None] = None
+    """How many rounds it takes, where the kind fixes that."""
+
+    @property
+    def public_files(self) -> dict[str, str]:
+        """What every member holds, by key. An encoder that is named here may be no file."""
+        return {}
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The user's own code, by key."""
+        return {}
+
+    @property
+    def reads_images(self) -> bool:
+        return False
+
+
+class HistogramTask(BaseTask):
+    kind: Literal["histogram"]
+    columns: Annotated[dict[str, Column], Field(min_length=1, max_length=1000)]
+    """Each has a `range`, which is cut into `bins`, or `categories`."""
+    bins: int = Field(10, ge=1, le=MAX_CLASSES)
+    """Of equal width. A number outside its range counts in the nearest."""
+
+    counts = True
+    queries = 1
+
+    @model_validator(mode="after")
+    def _bins_are_public(self) -> Self:
+        for name, column in self.columns.items():
+            if not (column.range or column.categories):
+                raise ValueError(
+                    f"columns.{name}: bins may not come from a silo's rows. Give it "
+                    "`{range: [low, high]}` or `{categories: [a, b]}`"
+                )
+        if self.skew:
+            raise ValueError("`skew` has no effect without a label. Remove it")
+        return self
+
+
+class TrainingTask(BaseTask):
+    kind: Literal["train"] = "train"
+    public: str | None = None
+    """Rows that every member may see. Columns, classes, scaling and PCA are fitted on them."""
+    test: str | None = None
+    """Public rows on which the cloud scores the model. They stand in for a missing `public`."""
+
+    objective: Literal["classification", "regression"] = "classification"
+    """Whether the label is a class or a number."""
+    label: str | None = None
+    """The column of a table that holds what is to be predicted."""
+    classes: ClassGroups | None = None
+    """The classes as a list, or each class with the labels that mean it."""
+    label_range: Range | None = None
+    """Regression: the label's usual [low, high], to scale it without public rows."""
+
+    columns: Annotated[dict[str, ColumnEntry], Field(min_length=1)] | None = None
+    """The columns of a table to learn from. By default, all that the public rows have."""
+    ignore: Words = ()
+    """Columns to leave out, when `columns` is not given."""
+
+    encoder: str | None = None
+    """A frozen Hugging Face model for text or images: `name`, `name@revision` or `./folder`."""
+    scaling: Scaling | None = None
+    """Centre the features and scale each column, or all by one factor, or leave them alone."""
+    components: int | None = Field(None, ge=1)
+    """Keep this many principal components, fitted on the public rows."""
+
+    model: Annotated[str, AfterValidator(_head_or_function)] = "linear"
+    """`linear`, `mlp`, or a function that builds a PyTorch module, as `task.py:build`."""
+    hidden: Annotated[
+        tuple[Width, ...],
+        Field(min_length=1, max_length=16),
+        BeforeValidator(_as_list, json_schema_input_type=list[Width] | Width),
+    ] = (64,)
+    """The widths of the hidden layers of `model: mlp`."""
+    loader: Function | None = None
+    """A function from a path to (inputs, targets), in place of the built-in readers."""
+    loss: Function | None = None
+    """A function from (outputs, targets) to the mean loss of a batch."""
+    train: Function | None = None
+    """A function that trains (module, rows) in place for one round, in place of plain SGD."""
+
+    @property
+    def public_files(self) -> dict[str, str]:
+        return {key: name for key in ("public", "test", "encoder") if (name := getattr(self, key))}
+
+    @property
+    def score_name(self) -> str:
+        """What the reports' `accuracy` holds."""
+        return "R²" if self.objective == "regression" else "accuracy"
+
+    @property
+    def reads_images(self) -> bool:
+        return bool(self.encoder and not self.label)
+
+    @property
+    def functions(self) -> dict[str, str]:
+        named = {key: getattr(self, key) for key in ("model", "loader", "loss", "train")}
+        return {key: name for key, name in named.items() if name and name not in HEADS}
+
+    @model_validator(mode="after")
+    def _every_key_has_an_effect(self) -> Self:
+        idle: dict[str, str] = {}
+        if self.model == "mlp":
+            count_head_parameters((1, *self.hidden, 1))
+        else:
+            idle["hidden"] = "without `model: mlp`"
+        if self.objective == "regression":
+            idle["classes"] = "under `objective: regression`"
+        else:
+            idle["label_range"] = "without `objective: regression`"
+        if self.columns:
+            idle["ignore"] = "beside `columns`"
+        if not self.label:
+            idle |= dict.fromkeys(_TABLE_KEYS, "without `label`, the column to predict")
+        if self.loader:
+            idle |= dict.fromkeys(_READER_KEYS, "beside `loader`, which prepares the rows itself")
+            if self.model in HEADS:
+                raise ValueError("`loader` needs a model of your own. Add `model: task.py:build`")
+        for key, reason in idle.items():
+            if getattr(self, key) != TrainingTask.model_fields[key].default:
+                raise ValueError(f"`{key}` has no effect {reason}. Change one of them")
+        return self
+
+
+_TABLE_KEYS = ("columns", "ignore", "header", "decimal", "encoding")
+_READER_KEYS = ("public", "label", "classes", "label_range", "encoder", "scaling", "components")
+
+
+def _kind_of(given: Any) -> str:
+    kind = given.get("kind") if isinstance(given, dict) else getattr(given, "kind", None)
+    return f"[{kind or 'train'}]"
+
+
+AnyTask = Annotated[
+    Annotated[TrainingTask, Tag("[train]")] | Annotated[HistogramTask, Tag("[histogram]")],
+    Discriminator(
+        _kind_of,
+        custom_error_type="kind",
+        custom_error_message="there is no such `kind`. Use one of: train, histogram",
+    ),
+]

@@ -1,0 +1,102 @@
+"""A batch of unclipped vectors, one for each row, in forms that are never written out whole.
+
+Each part copies its values through float32 into float64. So squares can neither overflow nor
+underflow, and whoever made the part cannot change it after its norm has been taken. A value that
+is too large for float32 becomes infinite, and its row then counts as bad.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from steelyard.core.arrays import Flags, Float64, Indices
+
+
+class Dense:
+    """The coordinates in `span`, written out for every row."""
+
+    def __init__(self, span: slice, values: ArrayLike) -> None:
+        self.span, self.values = span, _widened(values)
+        self.factors: tuple[Float64, ...] = (self.values,)
+
+    def squares(self) -> Float64:
+        return _row_dots(self.values, self.values)
+
+    def dots(self, vector: Float64) -> Float64:
+        return self.values @ vector[self.span]
+
+    def weighted_sum(self, weights: Float64) -> Float64:
+        return weights @ self.values
+
+
+class Outer:
+    """The coordinates in `span`, where each row's are the outer product of two vectors."""
+
+    def __init__(self, span: slice, left: ArrayLike, right: ArrayLike) -> None:
+        self.span, self.left, self.right = span, _widened(left), _widened(right)
+        self.factors: tuple[Float64, ...] = (self.left, self.right)
+
+    def squares(self) -> Float64:
+        return _row_dots(self.left, self.left) * _row_dots(self.right, self.right)
+
+    def dots(self, vector: Float64) -> Float64:
+        matrix = vector[self.span].reshape(self.left.shape[1], -1)
+        return _row_dots((matrix @ self.right.T).T, self.left)
+
+    def weighted_sum(self, weights: Float64) -> Float64:
+        return ((self.left * weights[:, None]).T @ self.right).ravel()
+
+
+class Sparse:
+    """The coordinates in `span`, of which each row has one value, at one index within the span.
+
+    A row with several values takes several parts. Their spans may not overlap, so no index can
+    repeat. A row whose index is out of range counts as bad.
+    """
+
+    def __init__(self, span: slice, indices: Indices, values: ArrayLike) -> None:
+        self.span, self._width = span, span.stop - span.start
+        self._indices = np.clip(indices, 0, self._width - 1)
+        self._values = _widened(np.where(self._indices == indices, values, np.nan))[:, 0]
+        self.factors: tuple[Float64, ...] = (self._values,)
+
+    def squares(self) -> Float64:
+        return self._values * self._values
+
+    def dots(self, vector: Float64) -> Float64:
+        return self._values * vector[self.span][self._indices]
+
+    def weighted_sum(self, weights: Float64) -> Float64:
+        return np.asarray(np.bincount(self._indices, weights * self._values, self._width), float)
+
+
+Part = Dense | Outer | Sparse
+"""In each, `factors` are the arrays whose product is a row's values. Their first axis is rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The vectors of some seats that lie side by side. Coordinates in no part are zero."""
+
+    parts: Sequence[Part]
+    held: Flags
+    """Which seats hold a row. Whatever the parts have at the other seats is ignored."""
+    lengths: Float64 | None = None
+    """If given, each row is first scaled to this share of the radius. It is still clipped."""
+
+
+@np.errstate(over="ignore")
+def _widened(values: ArrayLike) -> Float64:
+    narrow = np.asarray(values, np.float32)
+    return narrow.reshape(len(narrow), -1).astype(np.float64)
+
+
+def _row_dots(ones: Float64, others: Float64) -> Float64:
+    """`vecdot` suits long rows that lie together in memory, and `einsum` all others."""
+    long = ones.shape[1] >= 64 and ones.flags.c_contiguous
+    dot = np.vecdot if long else partial(np.einsum, "ij,ij->i")
+    dots: Float64 = dot(ones, others)
+    return dots

@@ -1,0 +1,170 @@
+"""Which rows a study gives to which silo, and in which seats. Each kind says what a row becomes."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from steelyard.config import Federation
+from steelyard.config.task import BaseTask
+from steelyard.core.arrays import Indices
+from steelyard.core.errors import InputError
+from steelyard.data.partition import Partition
+from steelyard.data.records import Array, Examples, Records, log
+from steelyard.data.slots import MOST_SEAT_VALUES, NOBODY, count_units, place, units_of
+from steelyard.data.tables.table_format import TableFormat
+
+NO_DATA = "task.data: name a data set to share out, or give each silo `data`."
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """A silo's usable rows, before they have seats."""
+
+    examples: Examples
+    units: Indices
+
+
+class Dataset(ABC):
+    """One study's data, as far as this machine holds it."""
+
+    def __init__(self, federation: Federation, folder: Path, settings: BaseTask) -> None:
+        self.federation, self.folder, self.task = federation, folder, settings
+
+    @property
+    @abstractmethod
+    def table_format(self) -> TableFormat | None:
+        """None for data that is no table."""
+
+    @abstractmethod
+    def read(self, path: Path) -> Records:
+        """A silo's own file or folder."""
+
+    @abstractmethod
+    def usable(self, records: Records) -> tuple[Examples, Array]:
+        """The rows that the study can use, and which of `records` they are. It may refuse them."""
+
+    @property
+    @abstractmethod
+    def to_share(self) -> tuple[Records, Array]:
+        """The rows of `task.data` that are shared out, and the targets by which they are skewed."""
+
+    @property
+    @abstractmethod
+    def shared_features(self) -> tuple[Array, Array]:
+        """The inputs of `to_share`, and which rows have usable ones."""
+
+    @property
+    @abstractmethod
+    def meaning(self) -> bytes:
+        """A hash of what a row's values stand for, on which members must agree."""
+
+    def summary(self, rows: Examples) -> str:
+        """For the data's owner."""
+        unit = self.federation.unit
+        people = np.count_nonzero(rows.held.reshape(-1, unit.seats).any(axis=1))
+        return (f"{people:,} people, with " if unit.id_column else "") + f"{rows.count:,} rows"
+
+    def without_source(self, name: str) -> Examples:
+        raise InputError(
+            f"regions: the silo `{name}` has no data. Give it `data`, or share out `task.data`."
+        )
+
+    @cached_property
+    def partition(self) -> Partition | None:
+        silos = self.federation.silos.values()
+        if self.task.data is None or all(silo.data for silo in silos):
+            return None
+        units = self._shared_units
+        _, firsts = np.unique(units, return_index=True)
+        targets = self.to_share[1][firsts[units[firsts] != NOBODY]]
+        return Partition(self.federation, self.task.skew, targets)
+
+    def share_out(self, rng: np.random.Generator) -> dict[str, Holding]:
+        """Rows for the silos that have no file. All rows of one unit go to one silo."""
+        if self.partition is None:
+            return {}
+        (features, usable), units = self.shared_features, self._shared_units
+        everything, hands = Examples(features, self.to_share[1]), self.partition.draw(rng)
+        if self.federation.unit.id_column:
+            hands = [np.flatnonzero(np.isin(units, hand)) for hand in hands]
+        hands = [hand[usable[hand]] for hand in hands]
+        return {
+            name: Holding(everything.take(hand), units[hand])
+            for name, hand in zip(self.partition.names, hands, strict=True)
+        }
+
+    def own(self, name: str) -> Holding:
+        """The rows of a silo that `share_out` gives none, from its source as that is now."""
+        if (source := self.source_of(name)) is None:
+            examples = self.without_source(name)
+            return Holding(examples, np.arange(len(examples)))
+        records = self.read(source)
+        examples, kept = self.usable_at(name, records)
+        units = units_of(records, self.federation.unit.id_column)[kept]
+        self.check_count(name, source, units)
+        return Holding(examples, units)
+
+    def source_of(self, name: str) -> Path | None:
+        data = self.federation.silos[name].data
+        return self.folder / data if data else None
+
+    def usable_at(self, name: str, records: Records) -> tuple[Examples, Array]:
+        examples, kept = self.usable(records)
+        if not len(examples):
+            log.warning("%s: holds no usable rows, so `%s` adds only noise.", records.source, name)
+        return examples, kept
+
+    def shape_of(self, name: str) -> tuple[int, int]:
+        """Its slots, and the seats in each. Under `unit: silo` there are none."""
+        unit = self.federation.unit
+        return (0, 0) if unit.is_whole_silo else (self.federation.declared(name) or 0, unit.seats)
+
+    def check_count(self, name: str, source: Path, units: Indices) -> None:
+        slots, privacy = self.shape_of(name)[0], self.federation.privacy
+        if slots and (count := count_units(units)) > slots:
+            raise InputError(
+                f"{source}: holds {count:,} {privacy.count_key}, but `{name}` declares {slots:,}. "
+                f"Under `unit: {privacy.unit}` a silo may hold no more than it declares. "
+                f"Raise its `{privacy.count_key}`."
+            )
+
+    def seated(self, name: str, holding: Holding, rng: np.random.Generator) -> Examples:
+        """Each unit in one of the silo's declared slots."""
+        slots, seats = self.shape_of(name)
+        if not slots:
+            return holding.examples
+        return self.in_seats(name, holding.examples, place(holding.units, slots, seats, rng))
+
+    def in_seats(self, name: str, examples: Examples, seats: Indices) -> Examples:
+        count = int(np.prod(self.shape_of(name)))
+        if count * int(np.prod(examples.inputs.shape[1:])) > MOST_SEAT_VALUES:
+            raise InputError(
+                f"regions: `{name}` declares room for {count:,} rows, and a silo works on every "
+                f"seat. At most {MOST_SEAT_VALUES:,} values fit. Declare nearer the true count."
+            )
+        return examples.seated(seats, count) if count else examples
+
+    def packed(self, holding: Holding, rng: np.random.Generator) -> Examples:
+        """With no empty slot, for the simulator, which hides nothing."""
+        unit = self.federation.unit
+        if unit.id_column is None:
+            return holding.examples
+        slots = count_units(holding.units)
+        seats = place(holding.units, slots, unit.seats, rng)
+        return holding.examples.seated(seats, slots * unit.seats)
+
+    def with_counts(self) -> Federation:
+        """Where counts are needed, each silo that is given its rows declares how many it gets."""
+        federation = self.federation
+        lacking = federation.needs_counts and not all(map(federation.declared, federation.silos))
+        if not lacking or self.partition is None:
+            return federation
+        counts = dict(zip(self.partition.names, self.partition.counts.tolist(), strict=True))
+        return federation.with_silos(**{str(federation.privacy.count_key): counts})
+
+    @cached_property
+    def _shared_units(self) -> Indices:
+        return units_of(self.to_share[0], self.federation.unit.id_column)

@@ -1,0 +1,156 @@
+"""From labels to targets, and from a model's outputs back to labels."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from steelyard.config.task import MAX_CLASSES, TrainingTask
+from steelyard.core.errors import InputError
+from steelyard.data import words
+from steelyard.data.records import Array, Fitted, Records, quoted, tolerate
+from steelyard.data.scaling import Scale
+
+Encoded = tuple[Array, NDArray[np.bool_]]
+"""Every row's target, and whether the row has a usable one."""
+
+
+class Classes(Fitted):
+    kind: Literal["classes"] = "classes"
+    names: tuple[str, ...]
+    positions: dict[str, int]
+    """By the key of every label that means a class."""
+
+    @property
+    def outputs(self) -> int:
+        return len(self.names)
+
+    def encode(self, records: Records) -> Encoded:
+        labels = _one_a_row(records, records.given_labels())
+        targets = words.look_up(labels, self.positions)
+        unknown = np.flatnonzero(targets == words.UNKNOWN)
+        if len(unknown):
+            classes = ", ".join(map(quoted, self.names[:12]))
+            tolerate(
+                len(unknown),
+                len(records),
+                f"{records.source}, {records.place(unknown[0])}: the label "
+                f"{quoted(labels[unknown[0]])} is none of {classes}",
+                "left out",
+                "Correct it, or list it in `task.classes`.",
+            )
+        return targets.astype(np.int64), targets >= 0
+
+
+class Quantity(Fitted):
+    kind: Literal["quantity"] = "quantity"
+    scale: Scale
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def encode(self, records: Records) -> Encoded:
+        values = _one_a_row(records, records.numeric_labels(self.scale))
+        targets, known = self.scale.apply(values), np.isfinite(values)
+        self.scale.check(targets[known], f"{records.source}, the label", "task.label_range")
+        return targets, known
+
+
+class AsLoaded(Fitted):
+    """The targets of the user's own loader."""
+
+    kind: Literal["as loaded"] = "as loaded"
+    meaning: Literal["classes", "numbers"] | None = Field(None, exclude=True)
+    """What a built-in loss takes them for. Then no row, such as a NaN, decides the others' type."""
+
+    @classmethod
+    def of(cls, settings: TrainingTask) -> "AsLoaded":
+        if settings.loss or settings.train:
+            return cls()
+        return cls(meaning="numbers" if settings.objective == "regression" else "classes")
+
+    @property
+    def outputs(self) -> int:
+        return 0
+
+    def encode(self, records: Records) -> Encoded:
+        targets = records.given_labels()
+        if self.meaning == "classes" and targets.ndim == 1 and targets.dtype.kind == "f":
+            whole = (abs(targets) < 2**53) & (targets == targets.round())
+            tolerate(
+                int((~whole).sum()),
+                len(targets),
+                f"{records.source}: a target is no whole number, and so no class",
+                "left out",
+                "Mend it or, to predict a number, set `objective: regression`.",
+            )
+            return np.where(whole, targets, 0).astype(np.int64), whole
+        dtype = np.float32 if targets.dtype.kind == "f" or self.meaning == "numbers" else np.int64
+        return targets.astype(dtype, copy=False), np.ones(len(targets), bool)
+
+
+Labels = Classes | Quantity | AsLoaded
+
+
+def fit_labels(settings: TrainingTask, public: Sequence[Records]) -> Labels:
+    labelled = [records for records in public if records.labels is not None and len(records)]
+    if settings.objective == "regression":
+        return _fit_quantity(settings, labelled)
+    groups = settings.classes or _public_classes(labelled)
+    positions: dict[str, int] = {}
+    for position, labels in enumerate(groups.values()):
+        for label in labels:
+            if positions.setdefault(words.key_of(label), position) != position:
+                raise InputError(f"task.classes: {quoted(label)} is in two classes. Keep one.")
+    for position, name in enumerate(groups):
+        positions.setdefault(words.key_of(name), position)
+    return Classes(names=tuple(groups), positions=positions)
+
+
+def _fit_quantity(settings: TrainingTask, public: Sequence[Records]) -> Quantity:
+    if settings.label_range:
+        return Quantity(scale=Scale.of_range(*settings.label_range))
+    values = np.concatenate(
+        [records.numeric_labels().ravel() for records in public] or [np.empty(0)]
+    )
+    if not np.isfinite(values).any():
+        raise InputError(
+            "task.label_range: the label's scale may not come from a silo's rows. Give "
+            "`label_range: [low, high]`, or labelled public rows in `task.public` or `task.test`."
+        )
+    return Quantity(scale=Scale.of_values(values))
+
+
+def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
+    if not public:
+        raise InputError(
+            "task.classes: the classes may not come from a silo's rows. List them, as in "
+            "`classes: [no, yes]`, or give labelled public rows in `task.public` or `task.test`."
+        )
+    labels = [_one_a_row(records, records.given_labels()) for records in public]
+    names = {key: name for some in labels for key, name in words.spellings(some).items()}
+    keys = words.in_order(names.keys() - words.MISSING)
+    rows = sum(map(len, labels))
+    if len(keys) > min(MAX_CLASSES, max(20, rows // 3)):
+        raise InputError(
+            f"{public[0].source}: {rows:,} public rows have {len(keys):,} different labels. To "
+            "predict a number, add `objective: regression` to `task`; else list `task.classes`."
+        )
+    if len(keys) < 2:
+        raise InputError(
+            f"{public[0].source}: the public rows show fewer than two classes. See that the label "
+            "is the right column (`--label` of `init`), or list them all in `task.classes`."
+        )
+    return {names[key]: (key,) for key in keys}
+
+
+def _one_a_row(records: Records, labels: Array) -> Array:
+    if labels.size != len(labels):
+        raise InputError(
+            f"{records.source}: the labels have shape {labels.shape}. Give one label a row "
+            "(for one-hot labels, their argmax), or write a `task.loader`."
+        )
+    return labels.ravel()

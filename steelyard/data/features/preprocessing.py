@@ -1,0 +1,163 @@
+"""The whole public recipe that turns a member's file into tensors."""
+
+import hashlib
+import json
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from steelyard.config.task import HEADS, Scaling, TrainingTask
+from steelyard.core.errors import InputError
+from steelyard.data.encoders.encoder import Encoder
+from steelyard.data.features.labels import Labels
+from steelyard.data.readers.images import ImageReader
+from steelyard.data.readers.loaders import LoaderReader
+from steelyard.data.readers.npz import NpzReader
+from steelyard.data.records import (
+    Array,
+    Examples,
+    Fitted,
+    Records,
+    finite_rows,
+    tolerate,
+)
+from steelyard.data.scaling import Transform, fit_transform
+from steelyard.data.tables.reader import TableReader
+
+AnyReader = NpzReader | TableReader | ImageReader | LoaderReader
+
+_TABLES = (".csv", ".tsv", ".txt")
+
+
+class Preprocessing(Fitted):
+    reader: Annotated[AnyReader, Field(discriminator="kind")]
+    labels: Annotated[Labels, Field(discriminator="kind")]
+    transform: Transform | None = None
+    shape: tuple[int, ...]
+    """Of one row as the model takes it. Unknown, and so empty, with the user's own loader."""
+    dtype: str | None = "float32"
+    """None leaves whole numbers, such as token ids, as they are."""
+    public_rows: int = 0
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def active_width(self) -> int:
+        """`width`, with a column's categories counted as one, since a row has only one of them."""
+        if self.reader.kind != "table" or self.transform:
+            return self.width
+        return sum(column.kind != "text" for column in self.reader.columns) + self.reader.text_width
+
+    @cached_property
+    def meaning(self) -> bytes:
+        """Differs between members whose public rows give other columns, categories or classes.
+
+        It leaves out whatever may differ by rounding or by machine.
+        """
+        content = self.model_dump_json(exclude={"transform": True, "reader": {"encoder"}})
+        rounded = json.loads(content, parse_float=lambda digits: f"{float(digits):.5g}")
+        return hashlib.sha256(json.dumps(rounded).encode()).digest()
+
+    def features(self, records: Records, to_learn: bool = False) -> Array:
+        features = self.reader.features(records, to_learn)
+        if self.transform:
+            features = self.transform.apply(features)
+        whole = self.dtype is None and features.dtype.kind == "i"
+        with np.errstate(over="ignore"):
+            features = features.astype(np.int64 if whole else np.float32, copy=False)
+        return features.reshape(len(features), *self.shape) if self.shape else features
+
+    def examples(self, records: Records) -> Examples:
+        return self.usable(records)[0]
+
+    def usable(self, records: Records) -> tuple[Examples, Array]:
+        """The rows that have a known label and finite features, and which of `records` they are."""
+        records, targets, kept = labelled(records, self.labels)
+        examples = Examples(self.features(records, to_learn=True), targets)
+        usable = usable_rows(records, examples.inputs)
+        return examples if usable.all() else examples.take(usable), kept[usable]
+
+
+def labelled(records: Records, labels: Labels) -> tuple[Records, Array, Array]:
+    """The rows that have a known label, their targets, and which of `records` they are."""
+    targets, known = labels.encode(records)
+    return records if known.all() else records.take(known), targets[known], np.flatnonzero(known)
+
+
+def usable_rows(records: Records, features: Array) -> Array:
+    usable = finite_rows(features)
+    if not usable.all():
+        tolerate(
+            int((~usable).sum()),
+            len(records),
+            f"{records.source}, {records.place(int(usable.argmin()))}: {records.unusable}",
+            "left out",
+            "Mend or remove it.",
+        )
+    return usable
+
+
+def choose_reader(settings: TrainingTask, folder: Path, sample: str | None) -> AnyReader:
+    """`sample` is any of the federation's paths, which need not exist on this machine."""
+    if settings.loader or sample is None:
+        return LoaderReader(loader=settings.loader).within(folder)
+    suffix = Path(sample).suffix.lower()
+    encoder = Encoder.named(settings.encoder, folder) if settings.encoder else None
+    if suffix == ".npz":
+        if settings.label or encoder:
+            raise InputError("task: an .npz data set takes no `label` or `encoder`. Remove them.")
+        return NpzReader()
+    if settings.label:
+        return TableReader.of(settings, settings.label, encoder)
+    if suffix in _TABLES:
+        raise InputError(f"task.label: name the column of {sample} that is to be predicted.")
+    if encoder is None:
+        raise InputError(
+            f"task: say what {sample} holds. A table needs `label`, a folder of images needs "
+            "`encoder`, such as microsoft/resnet-50, and anything else but .npz needs a `loader`."
+        )
+    return ImageReader(encoder=encoder)
+
+
+def fit_preprocessing(
+    settings: TrainingTask, reader: AnyReader, labels: Labels, public: Records | None
+) -> Preprocessing:
+    reader = reader.fit(public)
+    shape = reader.shape()
+    scaling = settings.scaling or _usual_scaling(settings, reader, public)
+    transform = None
+    if scaling != "none" or settings.components:
+        features = np.empty(0) if public is None else reader.features(public)
+        features = features[finite_rows(features)]
+        if len(features) < 2:
+            key = "components" if settings.components else "scaling"
+            raise InputError(
+                f"task.{key}: this is fitted on public rows, never on a silo's. "
+                f"Name some in `task.public`, or remove `{key}`."
+            )
+        transform = fit_transform(features, scaling, settings.components)
+    if settings.components or settings.model in HEADS:
+        shape = (settings.components or math.prod(shape),)
+    dtype = "float32" if settings.model in HEADS else None
+    return Preprocessing(
+        reader=reader,
+        labels=labels,
+        transform=transform,
+        shape=shape,
+        dtype=dtype,
+        public_rows=len(public or ()),
+    )
+
+
+def _usual_scaling(settings: TrainingTask, reader: AnyReader, public: Records | None) -> Scaling:
+    # Arrays for the user's own model are as that model wants them.
+    as_wanted = reader.kind == "npz" and settings.model not in HEADS and not settings.components
+    # A table's numbers are already scaled, column by column.
+    scaled = reader.kind == "table" and reader.encoder is None and not settings.components
+    return "none" if public is None or reader.kind == "loader" or as_wanted or scaled else "overall"

@@ -1,0 +1,148 @@
+"""A training study's public rows, and what is fitted on them."""
+
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from steelyard.config.task import TrainingTask
+from steelyard.core.errors import InputError
+from steelyard.core.files import read_file
+from steelyard.data.dataset import NO_DATA
+from steelyard.data.features.labels import AsLoaded, Labels, fit_labels
+from steelyard.data.features.preprocessing import (
+    Preprocessing,
+    choose_reader,
+    fit_preprocessing,
+    labelled,
+    usable_rows,
+)
+from steelyard.data.readers.npz import read_examples
+from steelyard.data.records import Array, Examples, Parts, Records, log
+from steelyard.data.slots import units_of
+from steelyard.data.user_code import source_file
+
+TEST_ROWS = "test.npz"
+"""In a provisioned bundle, beside the file that `task.prepared` names."""
+
+_SET_ASIDE_SHARE, _SET_ASIDE_MOST = 0.2, 20_000
+_FIXED_SEED = 0
+
+
+class Shared:
+    """The public rows, what is fitted on them, and a testbed's rows before they are dealt."""
+
+    def __init__(
+        self, settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None = None
+    ) -> None:
+        self.settings = settings
+        self.folder = folder
+        self.reader, self._id_column = choose_reader(settings, folder, sample), id_column
+        if self.reader.kind == "table":
+            self.reader = self.reader.model_copy(update={"id_column": id_column})
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        if self.settings.prepared:
+            path = self.folder / self.settings.prepared
+            try:
+                return Preprocessing.model_validate_json(read_file(path))
+            except ValidationError as error:
+                raise InputError(f"{path}: is damaged. Provision the bundle again.") from error
+        public = None if self.reader.kind == "loader" else next(iter(self.public), None)
+        return fit_preprocessing(self.settings, self.reader, self._labels, public)
+
+    @cached_property
+    def test(self) -> Examples | None:
+        if self.settings.prepared:
+            path = (self.folder / self.settings.prepared).with_name(TEST_ROWS)
+            return read_examples(path) if path.exists() else None
+        records = self._parts["test"]
+        return None if records is None else self.preprocessing.examples(records)
+
+    @cached_property
+    def to_share(self) -> tuple[Records, Array]:
+        """The rows of `task.data` that have a known label, and their targets."""
+        records = self._parts["data"]
+        if records is None:
+            raise InputError(NO_DATA)
+        return labelled(records, self._labels)[:2]
+
+    @cached_property
+    def shared_features(self) -> tuple[Array, Array]:
+        """The features of `to_share`, and which rows have usable ones."""
+        records, _ = self.to_share
+        features = self.preprocessing.features(records, to_learn=True)
+        return features, usable_rows(records, features)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        if self.reader.kind == "loader":
+            return AsLoaded.of(self.settings)
+        return fit_labels(self.settings, self.public)
+
+    @property
+    def public(self) -> list[Records]:
+        """The rows of `public`, and then those of `test`."""
+        return [part for key in ("public", "test") if (part := self._parts[key]) is not None]
+
+    @cached_property
+    def _parts(self) -> dict[str, Records | None]:
+        whole = self._read(self.settings.data)
+        parts = {"data": None if whole is None else whole.train}
+        for key in "public", "test":
+            if own := self._read(getattr(self.settings, key)):
+                parts[key] = own.train if getattr(own, key) is None else getattr(own, key)
+            else:
+                parts[key] = getattr(whole, key, None)
+        if whole and any(whole.train is parts[key] for key in ("public", "test")):
+            raise InputError(f"{whole.train.source}: holds no `train_x` to deal out. Add it.")
+        if whole and parts["test"] is None:
+            parts["data"], parts["test"] = _set_aside(whole.train, self._id_column)
+        return parts
+
+    def _read(self, name: str | None) -> Parts | None:
+        return self.reader.read_public(self.folder / name) if name else None
+
+
+def open_public_rows(
+    settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None
+) -> Shared:
+    """The same object while the files stay as they are, so that they are read once."""
+    names = settings.data, settings.public, settings.test, settings.prepared
+    stamps = tuple(_stamp(folder / name) for name in names if name)
+    if settings.loader and (code := source_file(settings.loader, folder)):
+        stamps += tuple(_stamp(path) for path in sorted(code.parent.glob("*.py")))
+    return _shared(settings.model_dump_json(), folder.absolute(), sample, id_column, stamps)
+
+
+@lru_cache(maxsize=4)
+def _shared(
+    settings: str, folder: Path, sample: str | None, id_column: str | None, stamps: object
+) -> Shared:
+    """`stamps` only tells apart the states of the files, so that a notebook sees an edit."""
+    return Shared(TrainingTask.model_validate_json(settings), folder, sample, id_column)
+
+
+def _stamp(path: Path) -> int:
+    files = [file.stat() for file in (path, *path.rglob("*")) if file.is_file()]
+    return hash(tuple((status.st_mtime_ns, status.st_size) for status in files))
+
+
+def _set_aside(records: Records, id_column: str | None) -> tuple[Records, Records]:
+    """The rows that are left to deal, and those that become public."""
+    units = units_of(records, id_column) + 1  # rows with no id get 0, and never become public
+    total = int(units.max(initial=0))
+    count = min(round(total * _SET_ASIDE_SHARE), _SET_ASIDE_MOST)
+    if count < 2:
+        raise InputError(f"{records.source}: {len(records)} rows are too few to deal out.")
+    public = np.append(False, np.random.default_rng(_FIXED_SEED).permutation(total) < count)[units]
+    log.warning(
+        "%s: %s of %s rows are set aside as public test rows, which the guarantee does not cover. "
+        "To choose them yourself, name a file in `task.test`.",
+        records.source,
+        f"{public.sum():,}",
+        f"{len(records):,}",
+    )
+    return records.take(~public), records.take(public)

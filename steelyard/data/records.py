@@ -1,0 +1,168 @@
+"""Rows as a reader finds them, and as a model takes them."""
+
+import logging
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from steelyard.core.arrays import Float64
+from steelyard.core.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+
+EMPTY_SEAT = -(2**62)
+"""The whole-number target of a seat that holds no row. Otherwise it is NaN."""
+
+log = logging.getLogger("steelyard.data")
+
+
+class Bounds(Protocol):
+    """What is publicly known of a column's numbers."""
+
+    def covers(self, values: Float64) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Rows before any preprocessing. The first axis of `inputs` counts them."""
+
+    source: Path
+    inputs: Array
+    labels: Array | None
+
+    unusable: ClassVar[str] = "holds NaN or infinity"
+    """Why a row of this kind may have no features."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, rows: Array) -> Self:
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, inputs=self.inputs[rows], labels=labels)
+
+    def place(self, row: int) -> str:
+        """Where the owner of the file finds this row."""
+        return f"row {row + 1}"
+
+    def locations(self) -> tuple[str, Array]:
+        """A heading, and what names each row in a table of predictions."""
+        return "row", np.arange(1, len(self) + 1)
+
+    def column(self, name: str) -> list[str]:
+        raise InputError(f"{self.source}: only a table has a column such as {quoted(name)}.")
+
+    def given_labels(self) -> Array:
+        if self.labels is None:
+            raise InputError(f"{self.source}: these rows have no labels. Add them.")
+        return self.labels
+
+    def numeric_labels(self, scale: Bounds | None = None) -> Float64:
+        labels = self.given_labels()
+        if labels.dtype.kind not in "biuf":
+            raise InputError(f"{self.source}: `objective: regression` needs numbers as labels.")
+        return labels.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What one path holds: some kinds of data set bring their own public and test rows."""
+
+    train: Records
+    public: Records | None = None
+    test: Records | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows as a study computes on them. A seat that holds no row has an empty target."""
+
+    inputs: Array
+    targets: Array
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def held(self) -> Array:
+        """Which seats hold a row."""
+        targets = self.targets
+        empty = np.isnan(targets) if targets.dtype.kind == "f" else targets == EMPTY_SEAT
+        return np.asarray(~empty.all(axis=tuple(range(1, empty.ndim))))
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.held))
+
+    def take(self, rows: Array) -> "Examples":
+        return Examples(self.inputs[rows], self.targets[rows])
+
+    def seated(self, seats: Array, count: int) -> "Examples":
+        """Each row in its seat, among `count`. A row whose seat is negative is left out."""
+        inputs = np.zeros((count, *self.inputs.shape[1:]), self.inputs.dtype)
+        empty = np.nan if self.targets.dtype.kind == "f" else EMPTY_SEAT
+        targets = np.full((count, *self.targets.shape[1:]), empty, self.targets.dtype)
+        used = seats >= 0
+        inputs[seats[used]], targets[seats[used]] = self.inputs[used], self.targets[used]
+        return Examples(inputs, targets)
+
+    def without(self, seats: Array) -> "Examples":
+        """The same, with these seats emptied."""
+        kept = np.where(self.held, np.arange(len(self)), -1)
+        kept[seats] = -1
+        return self.seated(kept, len(self))
+
+
+class Fitted(BaseModel):
+    """A public value that is stored with the model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Reader(Fitted):
+    """One kind of data. Only `fit` may learn from rows, and it is given public rows only."""
+
+    @abstractmethod
+    def read(self, path: Path) -> Records:
+        """A silo's rows, or rows to predict, which need no labels."""
+
+    def read_public(self, path: Path) -> Parts:
+        """Public rows, or a testbed's whole data set."""
+        return Parts(self.read(path))
+
+    def fit(self, public: Records | None) -> Self:
+        return self
+
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """Of one row's features, once fitted."""
+
+    def features(self, records: Records, to_learn: bool = False) -> Array:
+        """Each row's features, from that row alone. Those of an unusable row are NaN.
+
+        Rows `to_learn` from are refused if they do not fit the public scales. Rows to predict may
+        well be unusual.
+        """
+        return records.inputs
+
+
+def tolerate(bad: int, total: int, problem: str, effect: str, cure: str) -> None:
+    """A few bad rows affect only themselves. Many mean that the file is being misread."""
+    if bad > max(2, total // 10):
+        raise InputError(f"{problem} ({bad:,} of {total:,} rows). {cure}")
+    if bad:
+        log.warning("%s (%s of %s rows): %s. %s", problem, f"{bad:,}", f"{total:,}", effect, cure)
+
+
+def quoted(text: object) -> str:
+    """A piece of a user's file, short and safe to print in a message."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)[:60])
+    return f"`{shown}`"
+
+
+def finite_rows(inputs: Array) -> NDArray[np.bool_]:
+    return np.asarray(np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim))))

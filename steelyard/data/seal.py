@@ -1,0 +1,102 @@
+"""A silo's table as its operator sealed it: every cell as text, and each row's seat.
+
+The guarantee is about these rows. What the reader guessed is kept with them, and used again.
+"""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import ValidationError
+
+from steelyard.config.task import Mark
+from steelyard.core.arrays import Indices
+from steelyard.core.errors import StorageError
+from steelyard.core.files import PRIVATE, replacing
+from steelyard.data.records import Fitted
+from steelyard.data.tables.csv_file import Sheet
+from steelyard.data.tables.table import Table
+from steelyard.data.tables.table_format import TableFormat
+
+_METADATA = b"steelyard"
+
+
+class Reading(Fitted):
+    """How the source was read."""
+
+    names: tuple[str, ...]
+    delimiter: str
+    mark: Mark
+    encoding: str
+    header: tuple[str, ...] | None
+
+
+class Label(Fitted):
+    """What a seal says of itself."""
+
+    format: int = 1
+    id: str
+    source_hash: str
+    shape: tuple[int, int]
+    """The slots, and the seats in each. Both are zero under `unit: silo`."""
+    reading: Reading
+
+
+@dataclass(frozen=True, eq=False)
+class Seal:
+    label: Label
+    sheet: Sheet
+    seats: Indices
+    """Of each row of the sheet."""
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        form: TableFormat,
+        source_hash: str,
+        shape: tuple[int, int],
+        seats: Indices,
+    ) -> Self:
+        names, delimiter = tuple(table.sheet.names), table.sheet.delimiter
+        reading = Reading(
+            names=names,
+            delimiter=delimiter,
+            mark=table.mark,
+            encoding=form.encoding,
+            header=form.header,
+        )
+        label = Label(
+            id=secrets.token_hex(8), source_hash=source_hash, shape=shape, reading=reading
+        )
+        columns = [cells.take(table.inputs) for cells in table.sheet.columns]
+        return cls(label, _sheet(label, columns, table.sheet.lines[table.inputs]), seats)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            stored = pa.ipc.open_file(pa.py_buffer(path.read_bytes())).read_all()
+            stored.validate(full=True)
+            label = Label.model_validate_json(stored.schema.metadata[_METADATA])
+        except (OSError, pa.ArrowException, ValidationError, KeyError, TypeError) as error:
+            raise StorageError(
+                f"{path}: this is damaged, or of a later release. Delete it, and seal the data "
+                "again with `steelyard ledger consent`."
+            ) from error
+        seats, lines, *columns = stored.columns
+        return cls(label, _sheet(label, columns, np.asarray(lines)), np.asarray(seats))
+
+    def save(self, path: Path) -> None:
+        columns = [self.seats, self.sheet.lines, *self.sheet.columns]
+        names = ["seat", "line", *map(str, range(len(self.sheet.columns)))]
+        stored = pa.table(columns, names, metadata={_METADATA: self.label.model_dump_json()})
+        with replacing(path, PRIVATE) as file, pa.ipc.new_file(file, stored.schema) as writer:
+            writer.write_table(stored)
+
+
+def _sheet(label: Label, columns: list[pa.ChunkedArray], lines: Indices) -> Sheet:
+    reading = label.reading
+    return Sheet(list(reading.names), columns, lines, reading.delimiter, range(0), False)

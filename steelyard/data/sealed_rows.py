@@ -1,0 +1,46 @@
+"""One study's rows at one silo, in their seats. They are all that a serving silo reads."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from steelyard.core.errors import StorageError
+from steelyard.core.files import PRIVATE, replacing
+from steelyard.data.records import Examples
+
+SEALED_ROWS = "sealed-rows.npz"
+SEAL_AGAIN = "If this silo's operator agrees, run `steelyard ledger consent` on its folder."
+
+
+@dataclass(frozen=True, eq=False)
+class SealedRows:
+    examples: Examples
+    study: bytes
+    """The digest of the study that they were made for."""
+    source_hash: str
+    """Of the file or folder that they came from. Empty in a testbed's bundle, which lacks that."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                examples = Examples(arrays["x"], arrays["y"])
+                return cls(examples, arrays["study"].tobytes(), str(arrays["source_hash"]))
+        except FileNotFoundError as error:
+            raise StorageError(f"{path}: this silo's data is not sealed. {SEAL_AGAIN}") from error
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+            raise StorageError(f"{path}: this is damaged. {SEAL_AGAIN}") from error
+
+    def save(self, path: Path) -> None:
+        examples, study = self.examples, np.frombuffer(self.study, np.uint8)
+        with replacing(path, PRIVATE) as file:
+            np.savez(
+                file,
+                x=examples.inputs,
+                y=examples.targets,
+                study=study,
+                source_hash=self.source_hash,
+            )

@@ -1,0 +1,67 @@
+"""Putting each unit of privacy in one of a silo's declared slots, at random.
+
+Adding or deleting a unit anywhere in a file is then the same as filling or emptying one slot. No
+other unit moves, and so no other unit's rounding changes.
+"""
+
+import unicodedata
+from typing import cast
+
+import numpy as np
+
+from steelyard.core.arrays import Indices
+from steelyard.core.errors import InputError
+from steelyard.data.records import Records, log, quoted
+from steelyard.data.words import MISSING, key_of
+
+MOST_SEAT_VALUES = 2**32
+NOBODY = -1
+"""The unit of a row that has no id, and the seat of a row that is not used."""
+
+
+def units_of(records: Records, id_column: str | None) -> Indices:
+    """A number for each row, which the rows of one unit share. Ids are compared as text."""
+    if id_column is None:
+        return np.arange(len(records))
+    if not hasattr(records, "distinct"):
+        raise InputError(
+            f"{records.source}: `unit: person` needs a table, with the column "
+            f"{quoted(id_column)}. For other data, make one row of each person, and set "
+            "`privacy.unit: record`."
+        )
+    cells, which = records.distinct(id_column)
+    numbers: dict[str, int] = {}
+    ids = (unicodedata.normalize("NFC", cell.strip()) for cell in cells)
+    found = [NOBODY if key_of(i) in MISSING else numbers.setdefault(i, len(numbers)) for i in ids]
+    units = np.array(found, np.intp)[which]
+    if nameless := np.count_nonzero(units == NOBODY):
+        problem = (
+            f"{records.source}, {records.place(int(units.argmin()))}: there is no id in column "
+            f"{quoted(id_column)} ({nameless:,} of {len(units):,} rows)"
+        )
+        if nameless == len(units):
+            raise InputError(f"{problem}. Name the right column in `privacy.person`.")
+        log.warning("%s: left out.", problem)
+    return cast(Indices, units)
+
+
+def count_units(units: Indices) -> int:
+    return int(np.count_nonzero(np.bincount(units[units != NOBODY])))
+
+
+def place(units: Indices, slots: int, seats: int, rng: np.random.Generator) -> Indices:
+    """Each row's seat, where a slot has `seats` side by side. There must be slots enough.
+
+    Of a unit with more rows than that, those that are used are chosen at random.
+    """
+    rows = rng.permutation(np.flatnonzero(units != NOBODY))
+    placed = np.full(len(units), NOBODY)
+    if seats == 1 and count_units(units) == len(rows):
+        placed[rows] = rng.choice(slots, len(rows), replace=False, shuffle=False)
+        return placed
+    rows = rows[np.argsort(units[rows], kind="stable")]
+    _, firsts, which = np.unique(units[rows], return_index=True, return_inverse=True)
+    ranks = np.arange(len(rows)) - firsts[which]
+    chosen = rng.choice(slots, len(firsts), replace=False)
+    placed[rows] = np.where(ranks < seats, chosen[which] * seats + ranks, NOBODY)
+    return placed

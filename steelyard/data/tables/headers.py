@@ -1,0 +1,55 @@
+"""Telling a header row from a row of data, where only the label's name is known.
+
+A label whose values include its own name, such as `fraud`, makes a row of data look like a header.
+Its cells would then be copied into shared files, as the names of columns.
+"""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.core.errors import InputError
+from steelyard.data.tables.numbers import read_number, read_numbers
+from steelyard.data.tables.table import Table
+from steelyard.data.words import MISSING, key_of, name_key
+
+_JUDGED_ROWS, _JUDGED_COLUMNS = 2_000, 200
+_NO_NUMBER = re.compile(r"\W.*|(unk|none|miss|not\b|no\b|refus|pend|other|n\.?[ad]\b).*")
+"""What people type in place of a number: `<0.5`, `unknown`, `not recorded`."""
+
+
+def refuse_doubtful_header(table: Table) -> None:
+    """If the label's name could be one of its values, the other columns must show a header."""
+    labels = {name_key(value) for value in table.distinct(table.label)[0]} - MISSING
+    if name_key(table.label) not in labels and len(labels) != 1:
+        return
+    sheet, label = table.sheet, table.position(table.label)
+    evidence = sum(
+        _evidence(name, at, sheet.columns[at].take(table.inputs[:_JUDGED_ROWS]), table)
+        for at, name in enumerate(sheet.names[:_JUDGED_COLUMNS])
+        if at != label
+    )
+    if evidence < 1 + sheet.follows_rows:
+        raise InputError(
+            f"{table.source}: line {sheet.body.start - 1} could be a row of data, so the file may "
+            "have no header row, or one that is a cell short, as R writes it. Name all its columns "
+            "in `task.header` (with `init`, as in --header a,b,c), whether it has one or not."
+        )
+
+
+def _evidence(name: str, position: int, cells: pa.ChunkedArray, table: Table) -> float:
+    """How much one cell speaks for its row being the header."""
+    values = [key_of(value) for value in cells.unique().to_pylist()]
+    if key_of(name) in values or (name and key_of(name) in MISSING):
+        return 0
+    if not name:
+        return position == 0  # pandas leaves its index unnamed
+    if np.isfinite(read_number(name, table.mark)):
+        return -1
+    numbers = read_numbers(cells, table.mark)
+    if np.isfinite(numbers).sum() > np.isinf(numbers).sum():
+        return not _NO_NUMBER.fullmatch(key_of(name))
+    if len(values) < len(cells) / 5:
+        return 0.5  # a category that no other row has
+    return " " not in name and bool(np.median([value.count(" ") for value in values]) >= 3)

@@ -1,0 +1,153 @@
+"""Data sets held as CSV tables, of numbers, categories and text."""
+
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
+
+import numpy as np
+from pydantic import Field
+
+from steelyard.config.fields import plain_text
+from steelyard.config.task import Column, Mark, TrainingTask
+from steelyard.core.errors import InputError
+from steelyard.data.encoders.encoder import Encoder
+from steelyard.data.records import Array, Parts, Reader, Records, log, quoted
+from steelyard.data.tables.columns import Category, Number, Text, fit_column, guess_kind
+from steelyard.data.tables.table_format import TableFormat
+from steelyard.data.words import ABSENT, key_of, look_up, name_key
+
+# Arrow is imported only to read a file, which a provisioned member never does.
+if TYPE_CHECKING:
+    from steelyard.data.tables.table import Table
+
+
+class TableReader(Reader):
+    """Features follow `columns`, and then comes the encoding of the text columns, joined."""
+
+    kind: Literal["table"] = "table"
+    label: str
+    columns: tuple[Annotated[Number | Category | Text, Field(discriminator="kind")], ...] = ()
+    encoder: Encoder | None = None
+    text_width: int = 0
+    header: tuple[str, ...] | None = None
+    decimal: Mark | None = None
+    public_delimiter: str = ","
+    public_mark: Mark | None = None
+    """The decimal mark that the public rows showed, for files with the same delimiter."""
+    encoding: str
+    given: dict[str, Column] | None = Field(None, exclude=True)
+    ignore: tuple[str, ...] = Field((), exclude=True)
+    class_keys: tuple[str, ...] = Field((), exclude=True)
+    id_column: str | None = Field(None, exclude=True)
+
+    @classmethod
+    def of(cls, settings: TrainingTask, label: str, encoder: Encoder | None) -> Self:
+        return cls(
+            label=label,
+            encoder=encoder,
+            header=settings.header,
+            decimal=settings.decimal,
+            encoding=settings.encoding,
+            given=settings.columns,
+            ignore=settings.ignore,
+            class_keys=tuple(map(key_of, chain(*(settings.classes or {}).values()))),
+        )
+
+    @property
+    def format(self) -> TableFormat:
+        wanted = frozenset([self.label, *(self.given or ()), *(c.name for c in self.columns)])
+        reading = self.encoding, self.header, self.decimal, self.public_delimiter, self.public_mark
+        return TableFormat(self.label, wanted, *reading)
+
+    def read(self, path: Path) -> "Table":
+        return self.format.read(path)
+
+    def read_public(self, path: Path) -> Parts:
+        """Here, and never in a silo's own file, the cells may decide the decimal mark."""
+        from steelyard.data.tables.numbers import OTHER, surely_decimal
+
+        table = self.read(path)
+        sample, other = [cells[:20_000] for cells in table.sheet.columns], OTHER[table.mark]
+        theirs = 0 if self.decimal else surely_decimal(sample, other)
+        if theirs > 2 and theirs > surely_decimal(sample, table.mark):
+            log.warning('%s: read as if `task` had `decimal: "%s"`.', path, other)
+            table = replace(table, declared_mark=other)
+        if table.labels is not None:
+            # Among labelled rows, one with no label holds totals or units, and would skew a scale.
+            labelled = look_up(table.labels, dict.fromkeys(self.class_keys, 0)) != ABSENT
+            if 0.9 < labelled.sum() / max(1, len(table)) < 1:
+                table = table.take(labelled)
+        return Parts(table)
+
+    def fit(self, public: Records | None) -> Self:
+        table = cast("Table | None", public)
+        given = self.given or self._public_columns(table)
+        keys = [name_key(name) for name in (self.label, *given)]
+        if len(set(keys)) < len(keys):
+            raise InputError("task.columns: this lists the label, or a column twice. Remove it.")
+        # By name, since neither a file's order nor the fingerprint binds the members.
+        names = sorted(given, key=name_key)
+        columns = tuple(fit_column(name, given[name], table) for name in names)
+        texts = [column.name for column in columns if column.kind == "text"]
+        if texts and not self.encoder:
+            raise InputError(
+                f"task.encoder: the column {quoted(texts[0])} holds text, which needs one. "
+                "Add `encoder: sentence-transformers/all-MiniLM-L6-v2`."
+            )
+        if self.encoder and not texts:
+            raise InputError("task.encoder: no column holds text. Mark one `text` in `columns`.")
+        text_width = self.encoder.texts([""]).shape[1] if self.encoder else 0
+        fitted: dict[str, object] = {"columns": columns, "text_width": text_width}
+        if table:
+            fitted |= {
+                "public_delimiter": table.sheet.delimiter,
+                "public_mark": table.declared_mark,
+            }
+        return self.model_copy(update=fitted)
+
+    def shape(self) -> tuple[int, ...]:
+        return (sum(c.width for c in self.columns if c.kind != "text") + self.text_width,)
+
+    def features(self, records: Records, to_learn: bool = False) -> Array:
+        table = cast("Table", records)
+        table.refuse_doubtful_numbers({c.name: c.scale for c in self.columns if c.kind == "number"})
+        features = np.zeros((len(table), *self.shape()), np.float32, order="F")
+        start, texts = 0, []
+        for column in self.columns:
+            if column.kind == "text":
+                texts.append(table.column(column.name))
+            else:
+                column.fill(table, features[:, start : start + column.width], to_learn)
+                start += column.width
+        if self.encoder and len(table):
+            joined = [plain_text(" ".join(cells)) for cells in zip(*texts, strict=True)]
+            # A unit vector has small entries. This gives them the scale of the other columns.
+            features[:, start:] = self.encoder.texts(joined) * self.text_width**0.5
+        return np.ascontiguousarray(features)
+
+    def _public_columns(self, public: "Table | None") -> dict[str, Column]:
+        if public is None:
+            raise InputError(
+                "task.columns: the columns may not come from a silo's rows. List them here, or "
+                "name public rows in `task.public`. `steelyard init` writes a list to start from."
+            )
+        skipped = set(map(name_key, ["", self.label, self.id_column or "", *self.ignore]))
+        for name in self.ignore:
+            public.position(name)
+        named = [name for name in public.sheet.names if name_key(name) not in skipped]
+        kinds = {name: guess_kind(public, name) for name in named}
+        usable = ("number", "category", "text") if self.encoder else ("number", "category")
+        if left_out := [quoted(name) for name, kind in kinds.items() if kind not in usable]:
+            log.warning(
+                "%s: left out, as neither numbers nor categories: %s. "
+                "To choose the columns yourself, use `task.columns` or `task.ignore`.",
+                public.source,
+                ", ".join(left_out),
+            )
+        if len(left_out) == len(kinds):
+            raise InputError(
+                f"{public.source}: no column is left to learn from. For text, add "
+                "`encoder: sentence-transformers/all-MiniLM-L6-v2` to `task`."
+            )
+        return {name: Column(kind=kind) for name, kind in kinds.items() if kind in usable}

@@ -1,1 +1,0 @@
-"""Tasks, local training, the server step and the simulator."""

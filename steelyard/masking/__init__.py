@@ -1,1 +1,0 @@
-"""Keys, the neighbour graph, integer encoding and masks. No gRPC, no torch."""

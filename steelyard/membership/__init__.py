@@ -1,0 +1,1 @@
+"""A member's keys, certificates and folder."""

@@ -1,1 +1,0 @@
-"""Accounting, allocation, schedules, clipping, noise and the ledger. No gRPC, no torch."""

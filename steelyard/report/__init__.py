@@ -1,0 +1,1 @@
+"""`report.html`, and the words that it shares with the terminal."""

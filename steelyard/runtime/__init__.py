@@ -1,0 +1,1 @@
+"""What long-running processes share: logs, metrics, health and stopping."""

@@ -1,0 +1,195 @@
+"""Many seeds of one federation, and arms side by side."""
+
+import logging
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from steelyard.config import Federation
+from steelyard.config.fields import suggest
+from steelyard.config.task import HEADS
+from steelyard.config.topology import Topology
+from steelyard.core.errors import InputError
+from steelyard.data.thinning import even_picks
+from steelyard.simulation.arms import ARMS
+from steelyard.simulation.holdings import Holdings
+from steelyard.simulation.rounds import check_seeds
+from steelyard.simulation.run import LoneRun, Run
+from steelyard.studies.kinds import declare_counts
+from steelyard.studies.scores import Scores
+from steelyard.studies.train.kind import Training
+from steelyard.studies.train.model.building import evaluate, open_task, public_test_rows
+from steelyard.studies.train.task import Rows
+
+log = logging.getLogger(__name__)
+
+_MOST_ALONE = 12
+_SMALL_HEAD, _SMALL_MODEL = 100_000, 10_000  # in parameters
+
+
+@dataclass(frozen=True)
+class Simulation:
+    runs: tuple[Scores, ...]
+    """One for each seed, or none if there are no test rows to score."""
+    start: Scores | None
+    """Of the model before round 1."""
+    epsilon: float
+    """The most that any silo spent in any run. Infinite without noise."""
+    delta: float
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The means over seeds, by name."""
+        return Scores.mean(self.runs).values if self.runs else {}
+
+    @property
+    def results(self) -> tuple[dict[str, Any], ...]:
+        """One for each seed, as `result` in a report."""
+        return tuple(run.as_result(self.start) for run in self.runs)
+
+    @property
+    def guess(self) -> dict[str, float]:
+        """What a constant guess scores."""
+        return dict(self.runs[0].guess) if self.runs else {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(Scores.mean(self.runs).warnings(self.start)) if self.runs else []
+
+    @property
+    def accuracies(self) -> tuple[float, ...]:
+        """R^2 under regression."""
+        return tuple(run.accuracy for run in self.runs)
+
+    @property
+    def accuracy(self) -> float | None:
+        return statistics.fmean(self.accuracies) if self.runs else None
+
+    @property
+    def stderr(self) -> float | None:
+        """Of `accuracy`."""
+        return _stderr(self.accuracies)
+
+    def stderr_of(self, name: str) -> float | None:
+        return _stderr([run.scores[name].value for run in self.runs])
+
+
+def _stderr(values: Sequence[float]) -> float | None:
+    """Over seeds. All seeds share one set of test rows."""
+    return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+
+
+class Simulator:
+    """A federation with its data loaded. `folder` is where the file's paths start."""
+
+    def __init__(self, federation: Federation, folder: Path, dropout: float = 0) -> None:
+        federation = declare_counts(federation, folder)
+        self.topology, self._dropout, study = (
+            Topology(federation),
+            dropout,
+            Training(federation, folder),
+        )
+        self._holdings = Holdings(study.dataset)
+        self.task, self.test = open_task(federation, folder), public_test_rows(federation, folder)
+        silos = self._holdings.rows(0)
+        to_try = study.silos_to_rehearse({name: len(rows) for name, rows in silos.items()})
+        study.rehearse({name: silos[name] for name in to_try})
+        self._parameters = sum(tensor.numel() for tensor in self.task.build().parameters())
+
+    def deal(self, seed: int) -> dict[str, Rows]:
+        return {name: Rows.of(rows) for name, rows in self._holdings.rows(seed).items()}
+
+    def start(self, seed: int, kind: type[Run] = Run) -> Run:
+        """Deal the rows out, and stand before round 1."""
+        return kind(self.topology, self.task, self.deal(seed), seed, self._dropout)
+
+    def scores(self, run: Run) -> Scores | None:
+        return evaluate(self.task, run.result(), self.test)
+
+    def score(self, run: Run) -> float | None:
+        """Accuracy, or R^2 under regression."""
+        return found.accuracy if (found := self.scores(run)) else None
+
+    def simulate(self, seeds: Iterable[int], kind: type[Run] = Run) -> Simulation:
+        return self._finish(self.start(seed, kind) for seed in seeds)
+
+    def alone(self, seed: int) -> dict[str, Simulation]:
+        """What silos reach on their own rows with no noise: all, or a few from large to small."""
+        federation, results = self.topology.federation, {}
+        held = [(name, rows) for name, rows in self.deal(seed).items() if len(rows)]
+        key = federation.privacy.count_key
+        held.sort(key=lambda silo: -len(silo[1]))
+        for name, rows in (held[at] for at in even_picks(len(held), _MOST_ALONE)):
+            single = federation.changed(
+                regions={"alone": [{"name": name, key: len(rows) // federation.unit.seats}]},
+                privacy={"pools": "regions"},
+                network={"aggregators": {}},
+            )
+            run = LoneRun(Topology(single), self.task, {name: rows}, seed)
+            results[name] = self._finish([run])
+        return results
+
+    def _finish(self, runs: Iterable[Run]) -> Simulation:
+        scores, start, epsilon, failures = [], None, 0.0, Counter[str]()
+        with self._fitting_threads():
+            for run in runs:
+                start = start or self.scores(run)
+                run.finish()
+                scores.append(self.scores(run))
+                failures.update(run.silos.failures)
+                epsilon = max(epsilon, run.epsilon)
+        for cause, count in failures.most_common(3):
+            log.warning(
+                "%d times, a silo's update or some of its rows counted as zero: %s", count, cause
+            )
+        delta = self.topology.federation.privacy.delta
+        return Simulation(tuple(filter(None, scores)), start, epsilon, delta)
+
+    @contextmanager
+    def _fitting_threads(self) -> Iterator[None]:
+        """A small model gains little from threads, and on a busy machine they spin."""
+        task, threads = self.topology.federation.training_task, torch.get_num_threads()
+        small = _SMALL_HEAD if task and task.model in HEADS else _SMALL_MODEL
+        torch.set_num_threads(1 if self._parameters < small else threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+def simulate(
+    federation: Federation, folder: Path, seeds: int | range = 10, dropout: float = 0
+) -> Simulation:
+    """`seeds` is a count, which starts from 0, or a range."""
+    return compare(federation, folder, ["file"], seeds, dropout)["file"]
+
+
+def compare(
+    federation: Federation,
+    folder: Path,
+    arms: Iterable[str] = ARMS,
+    seeds: int | range = 10,
+    dropout: float = 0,
+    watch: Callable[[range, str], Iterable[int]] = lambda seeds, _arm: seeds,
+) -> dict[str, Simulation]:
+    """Every arm gets the same deals. `watch` may wrap an arm's seeds, as a progress bar does."""
+    seeds, arms = check_seeds(seeds), list(arms)
+    for name in arms:
+        if name not in ARMS:
+            raise InputError(f"arms: there is no arm `{name}`. {suggest(name, list(ARMS))}")
+    done: dict[tuple[Federation, type[Run]], Simulation] = {}
+    results = {}
+    for name in arms:
+        variant, kind = federation.changed(privacy=dict(ARMS[name].privacy)), ARMS[name].run
+        if (variant, kind) not in done:
+            simulator = Simulator(variant, folder, dropout)
+            done[variant, kind] = simulator.simulate(watch(seeds, name), kind)
+        results[name] = done[variant, kind]
+    return results

@@ -1,0 +1,127 @@
+"""What a silo's operator does offline before a study may run: seal, check and approve.
+
+The checks run the study's code on real rows, and may quote them. What the operator does with the
+verdict is outside the guarantee.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from steelyard.config import Federation
+from steelyard.core.accounting import mu_for
+from steelyard.core.consent import Approval
+from steelyard.core.errors import BudgetError, InputError
+from steelyard.core.noise import secure_generator
+from steelyard.data.dataset import Holding
+from steelyard.data.readers.npz import read_examples
+from steelyard.data.records import Examples, quoted
+from steelyard.data.sealed_rows import SEAL_AGAIN, SEALED_ROWS, SealedRows
+from steelyard.data.sealing import SEAL, Sealing, seal_source
+from steelyard.data.sources import study_digest
+from steelyard.membership.bundle import Bundle
+from steelyard.studies.kind import Kind
+from steelyard.studies.kinds import open_study
+
+_FIRST_FORMAT_ROWS = "rows.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """A study that passed its checks at one silo. Nothing of it is on disk yet."""
+
+    bundle: Bundle
+    approval: Approval
+    sealing: Sealing
+    summary: list[str]
+    """For the operator."""
+
+    def store(self) -> None:
+        store_sealing(self.bundle, self.approval.study, self.sealing)
+
+
+def approval_of(federation: Federation, folder: Path) -> Approval:
+    digest, study = study_digest(federation, folder), federation.study
+    if study is None:
+        return Approval(digest)
+    return Approval(digest, study.name, mu_for(study.epsilon, federation.privacy.delta))
+
+
+def approved_rows(bundle: Bundle, approvals: Iterable[Approval]) -> SealedRows:
+    """The rows to serve. It runs no code, and raises unless they are of an approved study."""
+    federation, name = bundle.federation, bundle.silo_name()
+    open_study(federation, bundle.folder)
+    digest, path = study_digest(federation, bundle.folder), bundle.study_folder / SEALED_ROWS
+    if digest not in (approval.study for approval in approvals):
+        raise BudgetError(
+            f"{bundle.ledger_path}: this silo has not approved the study as it stands now, with "
+            f"its task, settings, code and public files. {SEAL_AGAIN}"
+        )
+    sealed, unit = SealedRows.load(path), federation.unit
+    fits = (
+        unit.is_whole_silo or len(sealed.examples) == (federation.declared(name) or 0) * unit.seats
+    )
+    if sealed.study != digest or not fits:
+        raise BudgetError(f"{path}: this was sealed for another study or count. {SEAL_AGAIN}")
+    return sealed
+
+
+def seal_and_check(bundle: Bundle) -> Checked:
+    federation, name = bundle.federation, bundle.silo_name()
+    approval, kind = approval_of(federation, bundle.folder), open_study(federation, bundle.folder)
+    sealing = seal_bundle(kind, bundle, name)
+    rehearsal = kind.rehearse({name: sealing.examples})
+    if name in rehearsal.failing:
+        sealing = replace(sealing, examples=sealing.examples.without(rehearsal.failing[name]))
+    lines = [f"Sealed:   {kind.dataset.summary(sealing.examples)}"]
+    if sealing.seal:
+        read = sealing.seal.label.reading
+        names = ", ".join(map(quoted, read.names[:30]))
+        lines.append(
+            f"Read as:  {read.encoding.removesuffix('-sig')}, {read.delimiter!r} between cells, "
+            f"{read.mark!r} for decimals, under the header {names}"
+        )
+    code = ", ".join(map(quoted, kind.dataset.task.functions.values()))
+    lines += [
+        f"Checked:  {rehearsal.summary}",
+        f"Approved: study {approval.study.hex()[:16]}" + (f", which runs {code}" if code else ""),
+        "These checks ran on real rows. What you tell others of them is outside the guarantee.",
+    ]
+    return Checked(bundle, approval, sealing, lines)
+
+
+def seal_bundle(kind: Kind, bundle: Bundle, name: str) -> Sealing:
+    dataset, rng = kind.dataset, secure_generator()
+    if dataset.task.prepared:
+        return Sealing(_provisioned_rows(kind, bundle, name))
+    if source := dataset.source_of(name):
+        return seal_source(dataset, name, source, bundle.folder)
+    if dataset.task.data:
+        raise InputError(
+            f"regions: `{name}` has no `data` of its own. Only a testbed shares out `task.data`: "
+            "give each silo its `data`, or use `steelyard provision`."
+        )
+    return Sealing(dataset.seated(name, dataset.own(name), rng))
+
+
+def store_sealing(bundle: Bundle, study: bytes, sealing: Sealing) -> None:
+    if sealing.seal:
+        sealing.seal.save(bundle.folder / SEAL)
+    SealedRows(sealing.examples, study, sealing.source_hash).save(bundle.study_folder / SEALED_ROWS)
+
+
+def _provisioned_rows(kind: Kind, bundle: Bundle, name: str) -> Examples:
+    """A testbed's bundle has no source. Bundles of format 1 hold their rows without slots."""
+    dataset, sealed = kind.dataset, bundle.study_folder / SEALED_ROWS
+    slots, seats = dataset.shape_of(name)
+    if sealed.exists():
+        examples = SealedRows.load(sealed).examples
+        if not slots or len(examples) == slots * seats:
+            return examples
+    else:
+        examples = read_examples(bundle.folder / _FIRST_FORMAT_ROWS)
+    if not slots:
+        return examples
+    (rows,) = examples.held.nonzero()
+    dataset.check_count(name, bundle.folder, rows // seats)
+    return dataset.seated(name, Holding(examples.take(rows), rows // seats), secure_generator())

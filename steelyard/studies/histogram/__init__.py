@@ -1,0 +1,1 @@
+"""How many rows fall in each bin of some columns."""

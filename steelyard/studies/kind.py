@@ -1,0 +1,94 @@
+"""What a kind of study supplies. It never sees a key, the noise or the ledger."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from steelyard.config import Federation
+from steelyard.config.topology import Topology
+from steelyard.core.arrays import Indices
+from steelyard.core.query import Contribution
+from steelyard.data.dataset import Dataset
+from steelyard.data.records import Examples
+from steelyard.studies.coordinator import Coordinator
+
+_TIMING_SECONDS = 0.2
+
+
+class TimedContribution(Contribution, ABC):
+    @abstractmethod
+    def made_up_seconds(self) -> float | None:
+        """How long an answer takes, by timing made-up rows. Real ones may lend only their shape.
+
+        None where the work depends on the data, so that the operator must declare the time.
+        """
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    summary: str
+    failing: Mapping[str, Indices] = field(default_factory=dict)
+    """By silo: the seats whose rows raise. They are emptied, as finding them again takes time."""
+
+
+class Kind(ABC):
+    """One study, as one member holds it. `folder` is where the federation's paths start."""
+
+    files: ClassVar[tuple[str, ...]] = ()
+    """What its coordinator writes beside the report."""
+
+    def __init__(self, federation: Federation, folder: Path) -> None:
+        self.federation, self.folder = federation, folder
+
+    @property
+    @abstractmethod
+    def dataset(self) -> Dataset: ...
+
+    @abstractmethod
+    def length(self) -> int:
+        """Of an answer."""
+
+    @abstractmethod
+    def advice(self, topology: Topology, length: int) -> Iterator[str]:
+        """The error to expect, from public values."""
+
+    def warning(self, topology: Topology, length: int) -> str | None:
+        """Why the study is hopeless at its budget, if it is."""
+        return None
+
+    @abstractmethod
+    def contribution(self, silo: str, rows: Examples) -> TimedContribution:
+        """On rows in their seats. It may refuse the study, but never for what a row holds."""
+
+    @abstractmethod
+    def coordinator(self, topology: Topology) -> Coordinator: ...
+
+    @abstractmethod
+    def rehearse(self, silos: Mapping[str, Examples]) -> Rehearsal:
+        """Try a round offline, and refuse what would waste budget. Messages may quote rows."""
+
+    def silos_to_rehearse(self, counts: Mapping[str, int]) -> list[str]:
+        """Those that could fail in different ways, given each one's usable rows."""
+        return []
+
+    @abstractmethod
+    def bundle(self, cloud: Path, silos: list[Path]) -> dict[str, Any]:
+        """Write what a testbed's members need but rows. Returns the keys of `task` that change."""
+
+    @staticmethod
+    @abstractmethod
+    def describe(result: Mapping[str, Any] | None) -> list[str]:
+        """The result as lines of text."""
+
+
+def least_seconds(work: Callable[[], object]) -> float:
+    """The best of up to three turns. The first may be slow, as libraries warm up."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 3 and sum(times) < _TIMING_SECONDS):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)

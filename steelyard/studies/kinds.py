@@ -1,0 +1,30 @@
+"""The closed list of kinds. To add one, name it here and give its `task` a class in `config`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from steelyard.config import Federation
+from steelyard.core.errors import InputError
+from steelyard.studies.histogram.kind import Histogram
+from steelyard.studies.kind import Kind
+from steelyard.studies.train.kind import Training
+
+KINDS: Mapping[str, type[Kind]] = {"train": Training, "histogram": Histogram}
+
+
+def open_study(federation: Federation, folder: Path) -> Kind:
+    if federation.task is None:
+        raise InputError(
+            "task: this section is needed to run a study. Add `task:` with `data: your.csv`, have "
+            "`steelyard init your.csv` write the file, or name a study file with --study."
+        )
+    return KINDS[federation.task.kind](federation, folder)
+
+
+def declare_counts(federation: Federation, folder: Path) -> Federation:
+    """Where counts are needed, each silo that gets a share of `task.data` declares its size."""
+    if not (federation.needs_counts and federation.task and federation.task.data):
+        return federation
+    if all(map(federation.declared, federation.silos)):
+        return federation
+    return open_study(federation, folder).dataset.with_counts()

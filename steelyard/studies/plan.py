@@ -1,0 +1,138 @@
+"""The figures of a plan. Noise is per coordinate, at radius 1, with everyone spending evenly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steelyard.config import Federation
+from steelyard.config.topology import Topology
+from steelyard.core.accounting import epsilon_for, mu_for
+from steelyard.core.clipping import Clipping
+from steelyard.core.errors import InputError
+from steelyard.planning.advice import advise, signal_to_noise
+from steelyard.planning.allocation import closed_form_saving
+from steelyard.planning.channel_limits import epsilon_bound
+from steelyard.planning.forecast import planned_rounds
+from steelyard.planning.guarantee import guarantee
+from steelyard.planning.variants import Merge, Variants
+from steelyard.studies.kinds import declare_counts, open_study
+from steelyard.studies.train.kind import Training
+
+_MOST_SOLVED = 500
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    name: str
+    silos: int
+    effective_size: float
+    """The squared sensitivities' sum over the largest: `silos`, when all are the same."""
+    sigma: float
+    """The noise on the own update of a silo of the pool's mean weight."""
+    epsilon: float
+    """What the run costs the member that pays most, if all take part in every round."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    epsilon: float
+    """The largest budget that any silo has."""
+    delta: float
+    mu: float
+    """`privacy.epsilon` in Gaussian differential privacy."""
+    guarantee: str
+    """In plain words: what is hidden, and what that is in Opacus's terms."""
+    epsilon_bound: float
+    """The most that the run can cost any silo, whoever takes part, under an honest cloud."""
+    rounds: int
+    pools: tuple[PoolPlan, ...]
+    saving: float
+    """The share of the noise variance that `optimal` saves over `uniform`, by the closed form."""
+    achieved_saving: float
+    """The same, with the file's own colluders, budgets and row counts."""
+    noise_variance: float
+    """Of one round's global weighted mean."""
+    disagreement_stderr: float | None
+    """Of one round's figure, on its scale of 0 to 1. None if it is not measured."""
+    parameters: int | None
+    round_signal_to_noise: float | None
+    signal_to_noise: float | None
+    """The longest that the mean update can be, over the length of its noise, in the whole run."""
+    merges: tuple[Merge, ...]
+    """The best merge of two pools, then the merge of all, where they remove any noise."""
+    warning: str | None
+    """That the model is too large to learn, and what would help."""
+    advice: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        # `asdict` is slow for 100,000 pools.
+        listed = {"pools": self.pools, "merges": self.merges}
+        return vars(self) | {key: [vars(p).copy() for p in parts] for key, parts in listed.items()}
+
+
+def make_plan(federation: Federation, folder: Path, parameters: int | None = None) -> Plan:
+    """`folder` is where the file's paths start. `parameters` stands in for the task's own count."""
+    if parameters is not None and not 1 <= parameters <= 10**15:
+        raise InputError(f"parameters: {parameters} is no model's size. Give 1 to 10^15.")
+    topology = Topology(declare_counts(federation, folder))
+    variants, privacy, rounds = Variants(topology), federation.privacy, planned_rounds(topology)
+    advice = list(advise(variants))
+    kind = open_study(federation, folder) if federation.task else Training(federation, folder)
+    if parameters is None and federation.task:
+        try:
+            parameters = kind.length()
+        except InputError as error:
+            # A plan is often made before the data is at hand.
+            advice.append(f"The model's size is not known, as the task cannot be read: {error}")
+    advice[:0] = kind.advice(topology, parameters) if parameters else ()
+    variance = variants.variance
+    epsilons = _epsilons([pool.mu for pool in variants.pools], privacy.delta)
+    pools = tuple(
+        PoolPlan(name, n.silos, n.effective_size, n.sigma, epsilons[n.mu])
+        for name, n in zip(topology.groups, variants.pools, strict=True)
+    )
+    return Plan(
+        epsilon=max(_budgets(federation)),
+        delta=privacy.delta,
+        mu=mu_for(privacy.epsilon, privacy.delta),
+        guarantee=guarantee(federation, epsilon_bound(topology)),
+        epsilon_bound=epsilon_bound(topology),
+        rounds=rounds,
+        pools=pools,
+        saving=closed_form_saving(topology),
+        achieved_saving=variants.achieved_saving,
+        noise_variance=variance,
+        disagreement_stderr=_disagreement_stderr(federation.clipping, variance),
+        parameters=parameters,
+        round_signal_to_noise=parameters and signal_to_noise(variance, parameters),
+        signal_to_noise=parameters and signal_to_noise(variance, parameters, rounds),
+        merges=tuple(filter(None, [variants.best_pair, variants.one_pool])),
+        warning=kind.warning(topology, parameters) if parameters else None,
+        advice=tuple(advice),
+    )
+
+
+def _epsilons(mus: list[float], delta: float) -> dict[float, float]:
+    """By mu. Each takes half a millisecond to solve, so very many are rounded up to a grid."""
+    distinct = grid = np.unique(mus)
+    if len(distinct) > _MOST_SOLVED:
+        grid = np.geomspace(distinct[0], distinct[-1], _MOST_SOLVED)
+    above = grid[np.searchsorted(grid[:-1], distinct)].tolist()
+    return {mu: epsilon_for(up, delta) for mu, up in zip(distinct.tolist(), above, strict=True)}
+
+
+def _budgets(federation: Federation) -> Iterator[float]:
+    usual = federation.privacy.epsilon
+    for silos in federation.regions.values():
+        yield from [usual] if isinstance(silos, int) else (s.epsilon or usual for s in silos)
+
+
+def _disagreement_stderr(clipping: Clipping, variance: float) -> float | None:
+    if clipping.fill:
+        return float(variance**0.5 / 2)  # at its worst, when the reference fills the radius
+    if clipping.share:
+        return float((variance * (1 - clipping.share)) ** 0.5 / clipping.disagreement_scale)
+    return None

@@ -1,0 +1,1 @@
+"""Local training, under `unit: silo`."""

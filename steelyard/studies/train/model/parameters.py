@@ -1,0 +1,54 @@
+"""A module's trainable parameters as one flat vector. Buffers and frozen weights never travel."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from steelyard.core.arrays import Float32, Floats
+
+
+def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    """By name, in the module's own order. Tied weights appear once."""
+    return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in trainable(module).values())
+
+
+def spans(module: nn.Module) -> Iterator[tuple[str, nn.Parameter, slice]]:
+    """Each trainable parameter with its name and its place in the flat vector."""
+    start = 0
+    for name, parameter in trainable(module).items():
+        yield name, parameter, slice(start, start + parameter.numel())
+        start += parameter.numel()
+
+
+def read_parameters(module: nn.Module) -> Float32:
+    vector = torch.empty(count_parameters(module), dtype=torch.float32)
+    for _, parameter, span in spans(module):
+        vector[span].view_as(parameter).copy_(parameter.detach())
+    return vector.numpy()
+
+
+def write_parameters(module: nn.Module, vector: Floats) -> None:
+    if len(vector) != (expected := count_parameters(module)):
+        raise ValueError(f"the module has {expected} trainable parameters, not {len(vector)}")
+    source = as_tensor(vector)
+    for _, parameter, span in spans(module):
+        parameter.detach().copy_(source[span].view_as(parameter))
+
+
+def as_tensor(vector: Floats) -> Tensor:
+    """A view to read from. `from_numpy` would warn about an array that is read-only."""
+    return torch.from_dlpack(np.ascontiguousarray(vector))  # type: ignore[attr-defined]
+
+
+def layout_digest(module: nn.Module, meaning: bytes = b"") -> bytes:
+    """Equal for two modules only if their flat vectors mean the same. `meaning` is the task's."""
+    layout = [(name, list(parameter.shape)) for name, parameter in trainable(module).items()]
+    return hashlib.sha256(json.dumps(layout).encode() + meaning).digest()

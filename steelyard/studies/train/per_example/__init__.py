@@ -1,0 +1,1 @@
+"""Per-example gradients, under `record` and `person`."""

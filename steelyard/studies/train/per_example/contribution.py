@@ -1,0 +1,149 @@
+"""Minus each row's gradient, unclipped, for the unit to clip and add."""
+
+import inspect
+import logging
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from steelyard.config import Federation
+from steelyard.core.arrays import Flags, Float32
+from steelyard.core.clipping import Terms
+from steelyard.core.errors import InputError
+from steelyard.core.vectors import Batch
+from steelyard.studies.kind import TimedContribution, least_seconds
+from steelyard.studies.train.model.calibration import CalibratedLoss
+from steelyard.studies.train.model.modules import Buffers
+from steelyard.studies.train.model.parameters import (
+    count_parameters,
+    layout_digest,
+    read_parameters,
+    write_parameters,
+)
+from steelyard.studies.train.per_example.gradients import ClosedForm, RowGradients, choose_gradients
+from steelyard.studies.train.per_example.isolation import Isolation
+from steelyard.studies.train.per_example.probing import (
+    made_up,
+    refuse_known_mixers,
+    refuse_mixing,
+    refusing_writes,
+)
+from steelyard.studies.train.per_example.state import run_apart
+from steelyard.studies.train.task import Rows, Task
+
+_TIMED_BATCHES, _TIMED_HEAD_BATCHES = 2, 16
+
+log = logging.getLogger(__name__)
+
+
+class PerExampleModel:
+    """A module in evaluation mode, on the CPU. Simulated silos share one."""
+
+    def __init__(self, federation: Federation, task: Task, module: nn.Module) -> None:
+        if task.train is not None:
+            raise InputError(
+                f"task: under `unit: {federation.privacy.unit}` a round is one step on each row's "
+                "gradient, so the task's own training step cannot run. Remove it, or set "
+                "`privacy.unit: silo`."
+            )
+        refuse_known_mixers(module)
+        self.module, self.unit, self.calibrates = (
+            module.eval(),
+            federation.unit,
+            federation.calibrates,
+        )
+        self.layout, self._buffers = layout_digest(module, task.meaning), Buffers(module)
+        self._loss = CalibratedLoss.of(federation) if self.calibrates else task.loss
+        if isinstance(holder := inspect.unwrap(task.loss), nn.Module):
+            self._loss = partial(run_apart, holder.eval())
+        self._by_shape: dict[object, RowGradients] = {}
+
+    def on(self, rows: Rows) -> "PerExampleGradients":
+        """`rows` fill whole slots, and some of their seats may be empty."""
+        return PerExampleGradients(self, rows)
+
+    def prepare(self, like: Rows) -> RowGradients:
+        """Get ready for rows of this shape and type. Refuses a model that mixes them."""
+        shape = like.inputs.shape[1:], like.inputs.dtype, like.targets.shape[1:], like.targets.dtype
+        if shape not in self._by_shape:
+            with refusing_writes(self.module):
+                try:
+                    refuse_mixing(self.module, like)
+                except InputError:
+                    raise
+                except Exception as error:
+                    log.warning("the model fails on made-up rows, so is unchecked: %s", error)
+                gradients = choose_gradients(self.module, self._loss, like)
+            self._by_shape[shape] = gradients
+        return self._by_shape[shape]
+
+    def load(self, weights: Float32) -> None:
+        self._buffers.restore()
+        write_parameters(self.module, weights)
+
+
+class PerExampleGradients(TimedContribution):
+    """Every seat is worked on, full or empty. A row that raises counts as an empty seat."""
+
+    def __init__(self, model: PerExampleModel, rows: Rows) -> None:
+        self._model, self._gradients = model, model.prepare(rows)
+        self.inputs = self.length = count_parameters(model.module)
+        self.layout, self._filler = model.layout, made_up(rows, 1)
+        self._held, filler = rows.present.numpy(), self._filler
+        self._rows = Rows(
+            _filled(rows.inputs, self._held, filler.inputs),
+            _filled(rows.targets, self._held, filler.targets),
+        )
+        seats, batch = model.unit.seats, self._gradients.batch
+        self._size = max(seats, batch - batch % seats)
+        self.raised = np.zeros(len(rows), bool)
+        """The seats whose rows raised in the latest answer."""
+        self.error: BaseException | None = None
+        """What the last of them raised."""
+
+    def batches(self, inputs: Float32) -> Iterator[Batch]:
+        self._model.load(inputs)
+        isolation, count = Isolation(self._gradients, self._filler), len(self._rows)
+        for start in range(0, count, self._size):
+            seats = range(start, min(start + self._size, count))
+            found, taken = isolation.gradients(self._rows, self._held, seats)
+            self.raised[start : seats.stop] = self._held[start : seats.stop] & ~taken
+            parts = [piece.descent() for piece in found.pieces] if found else []
+            lengths = (
+                found.error_lengths.double().numpy() if found and self._model.calibrates else None
+            )
+            yield Batch(parts, taken, lengths)
+        self.error = isolation.error if self.raised.any() else None
+
+    def made_up_seconds(self) -> float:
+        unit, count = self._model.unit, len(self._rows)
+        batches = _TIMED_HEAD_BATCHES if isinstance(self._gradients, ClosedForm) else _TIMED_BATCHES
+        sample = min(count, batches * self._size)
+        own, weights = (
+            self._model.on(made_up(self._rows, sample)),
+            read_parameters(self._model.module),
+        )
+        terms = Terms(1, np.zeros_like(weights))
+        return (
+            least_seconds(lambda: unit.bound(own, weights, terms, sample // unit.seats))
+            * count
+            / sample
+        )
+
+
+class ServedGradients(PerExampleGradients):
+    """At a silo, whose operator should hear of rows that raise."""
+
+    def batches(self, inputs: Float32) -> Iterator[Batch]:
+        yield from super().batches(inputs)
+        if self.error:
+            log.error("rows that fail count as zero", exc_info=self.error)
+
+
+def _filled(values: Tensor, held: Flags, filler: Tensor) -> Tensor:
+    if held.all():
+        return values
+    return torch.where(torch.from_numpy(held).view(-1, *[1] * (values.ndim - 1)), values, filler)

@@ -1,0 +1,1 @@
+"""What the cloud decides from released updates."""

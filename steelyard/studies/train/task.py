@@ -1,0 +1,59 @@
+"""What a federation learns: a module, its loss and, optionally, its own local training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from steelyard.core.arrays import Float64
+from steelyard.data.records import EMPTY_SEAT, Examples
+from steelyard.studies.scores import Scores, class_scores
+from steelyard.studies.train.defaults import Widths
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One silo's data, or the public test rows. The first axis of both tensors counts rows."""
+
+    inputs: Tensor
+    targets: Tensor
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Rows":
+        return cls(torch.from_numpy(examples.inputs), torch.from_numpy(examples.targets))
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def present(self) -> Tensor:
+        """Which seats hold a row. Under `record` and `person`, the others are empty."""
+        targets = self.targets
+        empty = targets.isnan() if targets.is_floating_point() else targets == EMPTY_SEAT
+        return ~(empty.flatten(1).all(1) if empty.ndim > 1 else empty)
+
+    @property
+    def count(self) -> int:
+        """Of the seats that hold a row."""
+        return int(self.present.sum())
+
+
+def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs.reshape(targets.shape) - targets).square().mean() / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    build: Callable[[], nn.Module]
+    """A new module, holding the starting weights."""
+    loss: Callable[[Tensor, Tensor], Tensor] = nn.functional.cross_entropy
+    """The mean loss of a batch, from the module's outputs and the targets."""
+    train: Callable[[nn.Module, Rows], None] | None = None
+    """Trains the module in place for one round. The default is SGD on `loss`."""
+    score: Callable[[Float64, Float64], Scores | None] = class_scores
+    """How good the outputs are on the public test rows."""
+    meaning: bytes = b""
+    """A hash of what the module's inputs and outputs stand for, on which members must agree."""
+    widths: Widths | None = None
+    """What the default rates go by, where it is known."""

@@ -1,0 +1,173 @@
+"""Text and images, through tiny models with random weights. The examples use real ones."""
+
+import stat
+import struct
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from steelyard.studies.train.rows import silo_rows
+
+from steelyard.core.errors import InputError, StorageError
+from steelyard.data.encoders import backbones
+from steelyard.data.encoders.encoder import Encoder
+from steelyard.studies.train.dataset import TrainingData
+from steelyard.studies.train.model.building import open_task
+from steelyard.studies.train.model.model_file import save_model
+from steelyard.studies.train.model.prediction import load_model
+from tests.helpers import federation, write_table
+
+WORDS = ["good", "fine", "bad", "poor", "film", "book"]
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bert")
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    transformers.BertTokenizer({w: n for n, w in enumerate(vocabulary)}).save_pretrained(folder)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(vocabulary), intermediate_size=16, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resnet")
+    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 12], depths=[1, 1])
+    transformers.ResNetModel(config).save_pretrained(folder)
+    return folder
+
+
+def reviews(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [" ".join(rng.choice(WORDS, rng.integers(4, 30))) for _ in range(count)]
+
+
+def test_a_text_is_the_mean_of_its_tokens(bert):
+    tokens = transformers.AutoTokenizer.from_pretrained(bert)("good film", return_tensors="pt")
+    mean = transformers.AutoModel.from_pretrained(bert)(**tokens).last_hidden_state[0].mean(0)
+    found = Encoder(name=str(bert)).texts(["bad " * 5_000, "good film", ""])
+    np.testing.assert_allclose(found[1], (mean / mean.norm()).detach(), atol=1e-6)
+    assert np.isfinite(found).all()
+
+
+def test_accents_give_one_vector_however_they_are_stored(bert, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        Encoder, "texts", lambda _, new: asked.extend(new) or np.ones((len(new), 1))
+    )
+    write_table(tmp_path / "site.csv", [["caf\u00e9", "a"], ["cafe\u0301", "b"]], ["text", "y"])
+    task = {"label": "y", "classes": ["a", "b"], "columns": {"text": "text"}, "encoder": str(bert)}
+    TrainingData(federation({"r": [{"name": "s", "data": "site.csv"}]}, **task), tmp_path).silo("s")
+    assert asked[-2:] == ["caf\u00e9"] * 2
+
+
+def test_a_text_does_not_change_another_even_by_rounding(bert, tmp_path, monkeypatch):
+    texts = reviews(200)
+    before = Encoder(name=str(bert)).texts(texts)
+    monkeypatch.setenv("STEELYARD_CACHE", str(tmp_path / "empty"))
+    after = Encoder(name=str(bert)).texts(["book " * 200, *texts[1:]])
+    np.testing.assert_array_equal(after[1:], before[1:])
+
+
+def test_features_are_computed_once_with_a_progress_bar(bert, feature_cache, monkeypatch, capsys):
+    encoder, texts = Encoder(name=str(bert)), reviews(30)
+    first = encoder.texts(texts)
+    printed = capsys.readouterr()
+    assert "30/30" in printed.err
+    assert not printed.out
+    asked, encode = [], backbones.encode_texts
+    monkeypatch.setattr(
+        backbones, "encode_texts", lambda name, new: encode(name, asked.extend(new) or new)
+    )
+    np.testing.assert_array_equal(encoder.texts([*texts, "good"])[:-1], first)
+    assert asked == ["good"]
+    assert stat.S_IMODE((feature_cache / "features.sqlite").stat().st_mode) == 0o600
+
+
+def test_a_damaged_cache_names_the_cure(bert, feature_cache):
+    feature_cache.mkdir()
+    (feature_cache / "features.sqlite").write_text("not a database, but long enough to look")
+    with pytest.raises(StorageError, match="Delete it"):
+        Encoder(name=str(bert)).texts(["good"])
+
+
+def test_text_and_numbers_mix_in_one_table(bert, tmp_path):
+    rows = [[text, str(n), str(n % 2)] for n, text in enumerate(reviews(50))]
+    write_table(tmp_path / "reviews.csv", rows, ["review", "stars", "y"])
+    mixed = federation(data="reviews.csv", label="y", encoder=str(bert))
+    assert silo_rows(mixed, tmp_path, "main-1").inputs.shape == (10, 1 + 16)
+
+
+def write_images(folder, count):
+    for name, colour in {"Red": (200, 0, 0), "blue": (0, 0, 200)}.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            shade = tuple(channel + number for channel in colour)
+            Image.new("RGB", (20, 30), shade).save(folder / name / f"{number}.png")
+
+
+def test_image_folders_with_stray_files(resnet, tmp_path, caplog):
+    write_images(tmp_path / "data/train", 10)
+    write_images(tmp_path / "data/test", 4)
+    red = tmp_path / "data/train/Red"
+    for stray in "Thumbs.db", "._0.png", "notes.txt", "../.DS_Store", "../README.md", "torn.JPG":
+        (red / stray).write_text("no image")
+    (red / "loop").symlink_to(red)
+    images = federation({"main": 1}, data="data", encoder=str(resnet))
+    dataset = TrainingData(images, tmp_path)
+    assert dataset.silo("main-1").inputs.shape == (20, 12)
+    assert dataset.shared.preprocessing.labels.names == ("blue", "Red")
+    assert (
+        "'Red/torn.JPG': is not a readable image of at most 25,000,000 pixels (1 of 21 rows)"
+        in caplog.text
+    )
+
+    module = open_task(images, tmp_path).build()
+    save_model(images, tmp_path, module, tmp_path / "model.safetensors")
+    model = load_model(tmp_path / "model.safetensors")
+    assert len(model.predict(red).values) == 10
+    assert model.predict(red / "3.png").records.locations()[1].tolist() == ["3.png"]
+
+
+def test_an_image_is_the_same_in_any_mode(resnet, tmp_path):
+    grey = np.random.default_rng(0).integers(256, size=(24, 40), dtype=np.uint8)
+    grey[:8] = 255
+    image = Image.fromarray(grey)
+    clear = np.array(image.convert("RGBA"))
+    clear[:8] = 0
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    image.convert("RGB").save(tmp_path / "rgb.png")
+    image.save(tmp_path / "grey.png")
+    image.convert("P").save(tmp_path / "palette.gif")
+    image.convert("CMYK").save(tmp_path / "print.tif")
+    Image.fromarray(clear).save(tmp_path / "rgba.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    image.rotate(90, expand=True).save(tmp_path / "turned.png", exif=turned)
+    vectors = Encoder(name=str(resnet)).images(sorted(tmp_path.glob("*.*")), 12)
+    np.testing.assert_array_equal(vectors, np.tile(vectors[0], (7, 1)))
+    assert np.isfinite(vectors).all()
+
+
+def test_any_error_from_a_damaged_image_leaves_out_only_that_image(tmp_path, monkeypatch):
+    def damaged(_):
+        raise struct.error("unpack requires a buffer of 4 bytes")
+
+    Image.new("RGB", (8, 8)).save(tmp_path / "photo.jpg")
+    assert backbones.open_image(tmp_path / "photo.jpg")
+    monkeypatch.setattr(backbones.ImageOps, "exif_transpose", damaged)
+    assert backbones.open_image(tmp_path / "photo.jpg") is None
+
+
+def test_a_wrong_encoder_names_the_cause(bert, resnet):
+    with pytest.raises(InputError, match=r"^task.encoder: .*AutoImageProcessor"):
+        Encoder(name=str(bert)).image_width()
+    with pytest.raises(InputError, match=r"^task.encoder: "):
+        Encoder(name=str(resnet)).texts(["good"])
