@@ -57,8 +57,10 @@ class PerExampleModel:
         )
         self.layout, self._buffers = layout_digest(module, task.meaning), Buffers(module)
         self._loss = CalibratedLoss.of(federation) if self.calibrates else task.loss
+        self._holders = [module]
         if isinstance(holder := inspect.unwrap(task.loss), nn.Module):
             self._loss = partial(run_apart, holder.eval())
+            self._holders.append(holder)
         self._by_shape: dict[object, RowGradients] = {}
 
     def on(self, rows: Rows) -> "PerExampleGradients":
@@ -69,7 +71,7 @@ class PerExampleModel:
         """Get ready for rows of this shape and type. Refuses a model that mixes them."""
         shape = like.inputs.shape[1:], like.inputs.dtype, like.targets.shape[1:], like.targets.dtype
         if shape not in self._by_shape:
-            with refusing_writes(self.module):
+            with refusing_writes(*self._holders):
                 try:
                     refuse_mixing(self.module, like)
                 except InputError:

@@ -68,9 +68,9 @@ def refuse_mixing(module: nn.Module, like: Rows) -> None:
 
 
 @contextmanager
-def refusing_writes(module: nn.Module) -> Iterator[None]:
+def refusing_writes(*modules: nn.Module) -> Iterator[None]:
     """Each row gets copies of the parameters, so the model would not work as it is meant to."""
-    layers = module.named_modules()
+    layers = [named for module in modules for named in module.named_modules()]
     before = [(*named, p, p._version) for named in layers for p in named[1].parameters(False)]
     yield
     for name, layer, parameter, version in before:
