@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from steelyard.config.loading import validate_federation
+from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
+from steelyard.simulation.holdings import Holdings
 from steelyard.studies.train.dataset import TrainingData
 from steelyard_cli.main import main
 
@@ -56,6 +58,15 @@ def read_site(folder, content, **task):
     settings = {"test": "public.csv", "label": "outcome"} | task
     site = federation({"main": [{"name": "site", "data": "site.csv"}]}, **settings)
     return TrainingData(site, folder).own("site").examples
+
+
+def rows_by_silo(federation, folder, seed=0):
+    """Every silo's examples, with no empty slot among them."""
+    return Holdings(TrainingData(federation, folder)).rows(seed)
+
+
+def sealed_rows(bundle):
+    return SealedRows.load(bundle.study_folder / SEALED_ROWS).examples
 
 
 def write_blobs(path, rows=1200, classes=2, width=6, seed=0):

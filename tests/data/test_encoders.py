@@ -8,7 +8,6 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from steelyard.studies.train.rows import silo_rows
 
 from steelyard.core.errors import InputError, StorageError
 from steelyard.data.encoders import backbones
@@ -17,7 +16,7 @@ from steelyard.studies.train.dataset import TrainingData
 from steelyard.studies.train.model.building import open_task
 from steelyard.studies.train.model.model_file import save_model
 from steelyard.studies.train.model.prediction import load_model
-from tests.helpers import federation, write_table
+from tests.helpers import federation, rows_by_silo, write_table
 
 WORDS = ["good", "fine", "bad", "poor", "film", "book"]
 
@@ -64,7 +63,7 @@ def test_accents_give_one_vector_however_they_are_stored(bert, tmp_path, monkeyp
     )
     write_table(tmp_path / "site.csv", [["caf\u00e9", "a"], ["cafe\u0301", "b"]], ["text", "y"])
     task = {"label": "y", "classes": ["a", "b"], "columns": {"text": "text"}, "encoder": str(bert)}
-    TrainingData(federation({"r": [{"name": "s", "data": "site.csv"}]}, **task), tmp_path).silo("s")
+    TrainingData(federation({"r": [{"name": "s", "data": "site.csv"}]}, **task), tmp_path).own("s")
     assert asked[-2:] == ["caf\u00e9"] * 2
 
 
@@ -92,7 +91,6 @@ def test_features_are_computed_once_with_a_progress_bar(bert, feature_cache, mon
 
 
 def test_a_damaged_cache_names_the_cure(bert, feature_cache):
-    feature_cache.mkdir()
     (feature_cache / "features.sqlite").write_text("not a database, but long enough to look")
     with pytest.raises(StorageError, match="Delete it"):
         Encoder(name=str(bert)).texts(["good"])
@@ -102,7 +100,7 @@ def test_text_and_numbers_mix_in_one_table(bert, tmp_path):
     rows = [[text, str(n), str(n % 2)] for n, text in enumerate(reviews(50))]
     write_table(tmp_path / "reviews.csv", rows, ["review", "stars", "y"])
     mixed = federation(data="reviews.csv", label="y", encoder=str(bert))
-    assert silo_rows(mixed, tmp_path, "main-1").inputs.shape == (10, 1 + 16)
+    assert rows_by_silo(mixed, tmp_path)["main-1"].inputs.shape == (10, 1 + 16)
 
 
 def write_images(folder, count):
@@ -122,7 +120,7 @@ def test_image_folders_with_stray_files(resnet, tmp_path, caplog):
     (red / "loop").symlink_to(red)
     images = federation({"main": 1}, data="data", encoder=str(resnet))
     dataset = TrainingData(images, tmp_path)
-    assert dataset.silo("main-1").inputs.shape == (20, 12)
+    assert rows_by_silo(images, tmp_path)["main-1"].inputs.shape == (20, 12)
     assert dataset.shared.preprocessing.labels.names == ("blue", "Red")
     assert (
         "'Red/torn.JPG': is not a readable image of at most 25,000,000 pixels (1 of 21 rows)"

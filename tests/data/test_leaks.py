@@ -79,12 +79,12 @@ def test_a_word_above_sentences_is_a_header(tmp_path, capsys):
 
 
 NOSY_TASK = """
-import logging, warnings
+import logging, os, warnings
 from torch import nn
 
 class Nosy(nn.Linear):
     def forward(self, inputs):
-        if inputs.abs().max() > 9:
+        if inputs.abs().max() > 9 and "DORMANT" not in os.environ:
             warnings.warn(f"a warning of SECRET {inputs}")
             logging.getLogger("steelyard_task").warning("a line of SECRET %s", inputs)
             raise ValueError(f"an error of SECRET {inputs}")
@@ -96,7 +96,7 @@ def build(inputs, outputs):
 
 
 def real_silo(tmp_path, unit, spoil):
-    """A testbed whose silo reads a table of its own at each start, as in a consortium."""
+    """A testbed whose silo has a table of its own, not yet sealed, as in a consortium."""
     (tmp_path / "task.py").write_text(NOSY_TASK)
     write_table(tmp_path / "site.csv", rows := patients(100))
     file, out = tmp_path / "federation.yaml", tmp_path / "out"
@@ -122,12 +122,15 @@ def spoil_a_few(rows):
 
 
 @pytest.mark.parametrize("unit", ["silo", "record"])
-def test_a_serving_silo_logs_that_there_is_trouble_but_no_value(tmp_path, unit):
+def test_a_serving_silo_logs_that_there_is_trouble_but_no_value(tmp_path, unit, monkeypatch):
     out = real_silo(tmp_path, unit, spoil_a_few)
     assert (
         "SECRET"
         in steelyard("check", out / "silos/x/federation.yaml", code=2 * (unit == "silo")).stderr
     )
+    with monkeypatch.context() as patch:
+        patch.setenv("DORMANT", "1")  # so that the trouble first shows in a round
+        steelyard("ledger", "consent", out / "silos/x")
     servers = [
         subprocess.Popen([*STEELYARD, role, out / folder], stderr=subprocess.DEVNULL)
         for role, folder in (("cloud", "cloud"), ("aggregator", "aggregators/a"))
@@ -140,18 +143,20 @@ def test_a_serving_silo_logs_that_there_is_trouble_but_no_value(tmp_path, unit):
             server.kill()
             server.wait()
     assert "SECRET" not in done.stdout + done.stderr
-    for told in "a notice about the data", "ValueError at", "task.py:10", "steelyard check":
+    for told in "the task wrote a message", "ValueError at", "task.py:10", "steelyard check":
         assert told in done.stderr
 
 
-def test_nor_when_its_data_stops_it(tmp_path):
+def test_nor_when_its_data_could_not_be_sealed(tmp_path):
     def spoil_all(rows):
         for row in rows:
             row[5] = "SECRET"
 
-    done = steelyard("client", real_silo(tmp_path, "silo", spoil_all) / "silos/x", code=2)
+    silo = real_silo(tmp_path, "silo", spoil_all) / "silos/x"
+    assert "the label `SECRET`" in steelyard("ledger", "consent", silo, code=2).stderr
+    done = steelyard("client", silo, code=4)
     assert "SECRET" not in done.stdout + done.stderr
-    assert "site.csv: its rows cannot be used" in done.stderr
+    assert "run `steelyard ledger consent`" in done.stderr
 
 
 def test_nor_when_its_loader_exits_with_a_row(tmp_path):
@@ -160,6 +165,7 @@ def test_nor_when_its_loader_exits_with_a_row(tmp_path):
     text = (silo / "federation.yaml").read_text()
     own = "task: {model: task.py:build, loader: own.py:load}\n"
     (silo / "federation.yaml").write_text(re.sub(r"task:\n( .*\n)+", own, text))
-    done = steelyard("client", silo, code=2)
+    assert "SECRET" in steelyard("ledger", "consent", silo, code=2).stderr
+    done = steelyard("client", silo, code=4)
     assert "SECRET" not in done.stdout + done.stderr
-    assert "its rows cannot be used" in done.stderr
+    assert "has not approved the study" in done.stderr

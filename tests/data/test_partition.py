@@ -8,17 +8,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
-from steelyard.studies.train.rows import Testbed, silo_rows
 
-from steelyard.config import parse_federation, render_federation
+from steelyard.config import render_federation
 from steelyard.core.errors import InputError
-from steelyard.data.dataset import parameter_count
-from steelyard.data.partition import Dealer
+from steelyard.data.partition import Partition
 from steelyard.studies.kinds import declare_counts
-from steelyard.studies.train.dataset import TrainingData
+from steelyard.studies.train.kind import Training
 from steelyard.studies.train.model.building import open_task, public_test_rows
-from steelyard.testbed.bundling import stage
-from tests.helpers import federation, patients, write_blobs, write_table
+from steelyard.testbed.bundling import bundles_of
+from steelyard.testbed.layout import Layout
+from steelyard.testbed.provisioning import provision
+from tests.helpers import federation, patients, rows_by_silo, sealed_rows, write_blobs, write_table
 
 RECORD = {"unit": "record"}
 
@@ -33,18 +33,20 @@ RECORD = {"unit": "record"}
 def test_no_row_is_dealt_twice_and_every_silo_gets_its_count(sizes, skew, classes, rows, seed):
     rng = np.random.default_rng(seed)
     targets = rng.choice(classes, rows, p=rng.dirichlet(np.ones(classes)))
-    dealer = Dealer(federation(dict(zip("abcd", sizes, strict=False))), skew, targets)
-    dealt = dealer.deal(rng)
-    assert len(set(dealt)) == len(dealt) == dealer.counts.sum()
-    assert dealer.counts.min() >= max(1, dealer.counts.max() - 1)
+    partition = Partition(federation(dict(zip("abcd", sizes, strict=False))), skew, targets)
+    hands = partition.draw(rng)
+    dealt = np.concatenate(hands)
+    assert [len(hand) for hand in hands] == partition.counts.tolist()
+    assert len(set(dealt)) == len(dealt) == partition.counts.sum()
+    assert partition.counts.min() >= max(1, partition.counts.max() - 1)
     assert skew or len(dealt) == rows
 
 
 @pytest.mark.parametrize("classes", [2, 4, 10])
 def test_skew_leans_alternate_regions_to_opposite_halves(classes):
     targets = np.arange(48_000) % classes
-    dealer = Dealer(federation({"a": 60, "b": 20, "c": 16}), 0.5, targets)
-    hands = np.split(targets[dealer.deal(np.random.default_rng(0))], dealer.starts[1:])
+    partition = Partition(federation({"a": 60, "b": 20, "c": 16}), 0.5, targets)
+    hands = [targets[hand] for hand in partition.draw(np.random.default_rng(0))]
     shares = np.array([np.mean(hand >= classes / 2) for hand in hands])
     # 0.5 U(0.3, 0.7) + 0.5 t, with t = 0.05 and 0.95
     for region, centre in (shares[:60], 0.275), (shares[60:80], 0.725), (shares[80:], 0.275):
@@ -57,11 +59,10 @@ def test_dealing_declares_counts_that_every_seed_keeps(tmp_path):
     regions = {"a": [{"name": "big", "rows": 700}], "b": 3}
     declared = declare_counts(federation(regions, RECORD, data="blobs.npz", skew=0.5), tmp_path)
     counts = [silo.rows for silo in declared.silos.values()]
-    testbed = Testbed(declared, tmp_path)
-    deals = [testbed.deal(np.random.default_rng(seed)) for seed in range(3)]
+    deals = [rows_by_silo(declared, tmp_path, seed) for seed in range(3)]
     assert counts[0] == 700
     assert all([len(rows) for rows in deal.values()] == counts for deal in deals)
-    assert not torch.equal(deals[0]["big"].inputs, deals[1]["big"].inputs)
+    assert not np.array_equal(deals[0]["big"].inputs, deals[1]["big"].inputs)
 
 
 def test_pca_matches_scikit_learn_on_the_public_rows_alone(tmp_path):
@@ -80,17 +81,17 @@ def test_heads_fit_the_data(tmp_path, task, count):
     blobs = federation(data="blobs.npz", **task)
     first, second = (open_task(blobs, tmp_path).build() for _ in range(2))
     weights = torch.nn.utils.parameters_to_vector(first.parameters())
-    assert len(weights) == parameter_count(blobs, tmp_path) == count
+    assert len(weights) == Training(blobs, tmp_path).length() == count
     assert torch.equal(weights, torch.nn.utils.parameters_to_vector(second.parameters()))
     assert bool(weights.any()) == bool(task)
 
 
 def test_a_row_with_nan_is_left_out_alone(tmp_path, caplog):
     arrays = dict(np.load(write_blobs(tmp_path / "blobs.npz")))
-    before = TrainingData(federation(data="blobs.npz"), tmp_path).deal()
+    before = rows_by_silo(federation(data="blobs.npz"), tmp_path)
     arrays["train_x"][5, 2] = np.nan
     np.savez(tmp_path / "holed.npz", **arrays)
-    after = TrainingData(federation(data="holed.npz"), tmp_path).deal()
+    after = rows_by_silo(federation(data="holed.npz"), tmp_path)
     kept = {name: set(map(bytes, hand.inputs)) for name, hand in after.items()}
     assert all(kept[name] <= set(map(bytes, before[name].inputs)) for name in before)
     assert sum(map(len, kept.values())) == 1199
@@ -116,7 +117,7 @@ def test_a_wrong_data_set_names_the_cause(tmp_path, change, task, words):
     arrays = dict(np.load(write_blobs(tmp_path / "blobs.npz"))) | change
     np.savez(tmp_path / "blobs.npz", **{k: v for k, v in arrays.items() if v is not None})
     with pytest.raises(InputError, match=words):
-        TrainingData(federation(data="blobs.npz", **task), tmp_path).deal()
+        rows_by_silo(federation(data="blobs.npz", **task), tmp_path)
 
 
 @pytest.fixture
@@ -131,29 +132,34 @@ def sites(tmp_path):
 
 
 def test_a_bundle_holds_only_its_own_rows_and_works_anywhere(tmp_path, sites):
+    def held(examples):
+        return set(map(bytes, examples.inputs[examples.held]))
+
     mixed, source = sites
-    expected = {name: silo_rows(mixed, source, name) for name in mixed.silos}
+    expected = {name: held(own) for name, own in rows_by_silo(mixed, source).items()}
     meaning, test = open_task(mixed, source).meaning, public_test_rows(mixed, source)
-    out = tmp_path / "out"
-    staged, _ = stage(mixed, source, out / "cloud", {name: out / name for name in mixed.silos})
-    staged, moved = parse_federation(render_federation(staged)), out.rename(tmp_path / "moved")
+    out = provision(mixed, source, tmp_path / "out").root
+    cloud, silos = bundles_of(mixed, Layout(out.rename(tmp_path / "moved")))
     shutil.rmtree(source)
 
-    assert [silo.rows for silo in staged.silos.values()] == [60, 30, 30]
-    assert torch.equal(public_test_rows(staged, moved / "cloud").inputs, test.inputs)
-    for member in "cloud", *mixed.silos:
-        assert open_task(staged, moved / member).meaning == meaning
-        held = b"".join(path.read_bytes() for path in (moved / member).iterdir())
-        for name, rows in expected.items():
-            assert {bytes(row) in held for row in rows.inputs.numpy()} == {name == member}
-    for name, rows in expected.items():
-        assert torch.equal(silo_rows(staged, moved / name, name).inputs, rows.inputs)
+    assert [silo.rows for silo in cloud.federation.silos.values()] == [60, 30, 30]
+    assert torch.equal(public_test_rows(cloud.federation, cloud.folder).inputs, test.inputs)
+    sealed = {name: held(sealed_rows(bundle)) for name, bundle in silos.items()}
+    assert [len(rows) for rows in sealed.values()] == [60, 30, 30]
+    # Which silo gets which of the shared rows is secret.
+    assert sealed["lima"] == expected["lima"]
+    assert sealed["b-1"] | sealed["b-2"] == expected["b-1"] | expected["b-2"]
+    for member, bundle in {"cloud": cloud, **silos}.items():
+        assert open_task(bundle.federation, bundle.folder).meaning == meaning
+        content = b"".join(path.read_bytes() for path in bundle.folder.rglob("*") if path.is_file())
+        for name, rows in sealed.items():
+            assert {row in content for row in rows} == {name == member}
 
 
 def test_a_silo_with_more_rows_than_it_declares_is_refused(sites):
     mixed, source = sites
     with pytest.raises(InputError, match=r"lima.csv: holds 60 rows, but `lima` declares 59"):
-        silo_rows(mixed.with_silos(rows={"lima": 59}), source, "lima")
+        provision(mixed.with_silos(rows={"lima": 59}), source, source / "out")
 
 
 def test_members_with_other_public_rows_or_classes_do_not_agree(sites):
@@ -172,16 +178,12 @@ def test_importing_is_instant_and_provisioning_needs_no_torch(tmp_path, sites):
 import sys, steelyard
 assert not {"numpy", "pydantic"} & set(sys.modules)
 from pathlib import Path
-from steelyard.studies.train.rows import Testbed
-from steelyard.studies.kinds import declare_counts
-from steelyard.studies.train.model.building import open_task
-from steelyard.data.dataset import parameter_count
-from steelyard.studies.train.model.building import public_test_rows
-from steelyard.studies.train.rows import silo_rows
-from steelyard.testbed.bundling import stage
-federation = steelyard.load_federation(Path("federation.yaml"))
-assert parameter_count(federation, Path()) == 8
-stage(federation, Path(), Path("cloud"), {"lima": Path("lima")})
+from steelyard.studies.kinds import declare_counts, open_study
+from steelyard.testbed.bundling import bundle_study
+from steelyard.testbed.layout import Layout
+federation = declare_counts(steelyard.load_federation(Path("federation.yaml")), Path())
+assert open_study(federation, Path()).length() == 8
+bundle_study(federation, Path(), Layout(Path("out")))
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=source, check=True)

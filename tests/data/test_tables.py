@@ -12,7 +12,7 @@ from steelyard.core.errors import InputError
 from steelyard.data.tables import csv_file
 from steelyard.data.tables.numbers import read_number, read_numbers
 from steelyard.studies.train.dataset import TrainingData
-from tests.helpers import HEADER, as_csv, federation, patients, read_site, write_table
+from tests.helpers import HEADER, as_csv, federation, patients, read_site, rows_by_silo, write_table
 
 ROWS = patients(40)
 TABLE = [HEADER, *ROWS]
@@ -71,9 +71,7 @@ def test_a_table_as_people_save_it_equals_the_clean_one(tmp_path, form):
 def test_so_does_a_table_that_is_dealt_out(tmp_path, form):
     def dealt(name, text):
         (tmp_path / name).write_bytes(text.encode())
-        return (
-            TrainingData(federation(data=name, label="outcome"), tmp_path).deal()["main-2"].inputs
-        )
+        return rows_by_silo(federation(data=name, label="outcome"), tmp_path)["main-2"].inputs
 
     np.testing.assert_array_equal(dealt("saved.csv", SAME_TABLE[form]), dealt("clean.csv", CLEAN))
 
@@ -158,12 +156,11 @@ CELL = st.one_of(
 )
 
 
-@pytest.mark.parametrize("parser", [csv_file._record, csv_file._single_line])
 @given(rows=st.lists(st.lists(CELL, max_size=3).map(",".join), max_size=8))
 @settings(max_examples=300)
-def test_arrow_and_the_csv_module_give_the_same_cells(parser, rows):
+def test_arrow_and_the_csv_module_give_the_same_cells(rows):
     def split():
-        sheet = csv_file._split("table", "\n".join(rows).split("\n"), (["a", "b"], ",", 0), parser)
+        sheet = csv_file._split("table", "\n".join(rows).split("\n"), (["a", "b"], ",", 0))
         return [[cell.strip() for cell in c.to_pylist()] for c in sheet.columns], list(sheet.lines)
 
     with mock.patch.object(csv_file, "tolerate"):
@@ -277,7 +274,9 @@ def test_a_lone_table_sets_rows_aside_and_says_so(tmp_path, caplog):
     rows = [[str(n), f"2024-03-{n % 5 + 1:02}", f"Person {n}", str(n % 2)] for n in range(100)]
     write_table(tmp_path / "all.csv", rows, ["n", "visit", "name", "y"])
     dataset = TrainingData(federation(data="all.csv", label="y"), tmp_path)
-    dealt = np.concatenate([hand.inputs for hand in dataset.deal().values()])
+    dealt = np.concatenate(
+        [own.inputs for own in rows_by_silo(dataset.federation, tmp_path).values()]
+    )
     assert dealt.shape == (80, 1)
     assert len(np.unique(np.concatenate([dealt, dataset.shared.test.inputs]))) == 100
     assert "20 of 100 rows are set aside as public" in caplog.text

@@ -13,7 +13,6 @@ from steelyard.simulation.arms import ARMS
 from steelyard.simulation.run import Run
 from steelyard.simulation.simulator import Simulator, compare, simulate
 from steelyard.studies.plan import make_plan
-from steelyard.studies.train.contribution import Learner
 from steelyard.studies.train.local.batched import train_together
 from steelyard.studies.train.local.trainer import Trainer
 from steelyard.studies.train.model.modules import build_for_training
@@ -23,6 +22,7 @@ from steelyard_cli.main import main
 from tests.harness import federation_of
 from tests.processes import write_federation
 from tests.studies.train.models import MODELS, blobs
+from tests.studies.train.rig import Learner
 
 TASK_CODE = """
 import torch

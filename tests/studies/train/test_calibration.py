@@ -16,6 +16,7 @@ from steelyard.simulation.simulator import Simulator
 from steelyard.studies.train.model.calibration import class_errors
 from steelyard.studies.train.per_example.gradients import ClosedForm, RowByRow, Vectorised
 from steelyard.studies.train.task import Rows, Task
+from tests.studies.train.rig import RecordLearner
 from tests.studies.train.test_heads import stack
 from tests.studies.train.test_per_example import (
     ROWS,

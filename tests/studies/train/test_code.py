@@ -3,14 +3,12 @@ import json
 import numpy as np
 import pytest
 import torch
-from steelyard.studies.train.rows import silo_rows
 
 import steelyard
 from steelyard.config import render_federation
 from steelyard.core.errors import InputError
-from steelyard.studies.train.contribution import Learner
-from steelyard.studies.train.model.building import open_task
-from tests.helpers import command, federation, write_blobs
+from steelyard.studies.train.kind import Training
+from tests.helpers import command, federation, rows_by_silo, write_blobs
 
 IMPORTS = "import numpy as np\nimport torch\nfrom torch import nn\n"
 LINEAR = "def build(): return nn.Linear(6, 2)\n"
@@ -71,8 +69,8 @@ def test_real_models_learn(coded, unit, build):
 def test_a_loader_may_give_tensors_arrays_or_a_dataset(coded, tmp_path, result):
     source = f"{LINEAR}def load(path):\n    x, y = {ARRAYS}\n    return {result}"
     path = coded(source, regions={"a": [{"name": "s", "data": "blobs.npz"}]}, loader="task.py:load")
-    rows = silo_rows(steelyard.load_federation(path), tmp_path, "s")
-    assert (rows.inputs.dtype, rows.targets.dtype) == (torch.float32, torch.int64)
+    rows = rows_by_silo(steelyard.load_federation(path), tmp_path)["s"]
+    assert (rows.inputs.dtype, rows.targets.dtype) == (np.float32, np.int64)
     np.testing.assert_allclose(rows.inputs, np.load(tmp_path / "blobs.npz")["train_x"], rtol=0.01)
 
 
@@ -106,8 +104,8 @@ def test_models_that_differ_in_shape_or_order_have_other_layouts(coded, tmp_path
         for bias in "", ", bias=False":
             source = f"def build(): return nn.ModuleDict(dict({layers[:-1]}{bias})))"
             parsed = steelyard.load_federation(coded(source))
-            rows = silo_rows(parsed, tmp_path, "main-1")
-            layouts.add(Learner(parsed, open_task(parsed, tmp_path), rows, "main-1").layout)
+            rows = rows_by_silo(parsed, tmp_path)["main-1"]
+            layouts.add(Training(parsed, tmp_path).contribution("main-1", rows).layout)
     assert len(layouts) == 4
 
 

@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import steelyard
 from steelyard.core.clipping import Terms
-from steelyard.studies.train.contribution import Learner
 from steelyard.studies.train.model.modules import CPU, build_for_training
 from steelyard.studies.train.model.parameters import read_parameters
 from steelyard.studies.train.task import Rows, Task
 from tests.helpers import federation, write_blobs
+from tests.studies.train.rig import Learner
 
 AWAY = torch.device("meta")
 aten = torch.ops.aten
@@ -66,8 +66,8 @@ def stand_in(monkeypatch):
     def choose(_):
         return AWAY if torch._C._len_torch_dispatch_stack() else CPU
 
-    for user in "local", "simulator.run":
-        monkeypatch.setattr(f"steelyard.studies.{user}.training_device", choose)
+    for user in "studies.train.contribution", "simulation.run":
+        monkeypatch.setattr(f"steelyard.{user}.training_device", choose)
     return StandIn()
 
 

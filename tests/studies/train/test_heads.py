@@ -10,18 +10,14 @@ import torch
 from torch import nn
 
 from steelyard.core.clipping import Terms
-from steelyard.core.units import _DISTANCE_SLACK
+from steelyard.core.units import _DISTANCE_SLACK, MOST_SEATS, SUM_MARGIN
 from steelyard.data.records import EMPTY_SEAT
+from steelyard.studies.train.model.parameters import read_parameters
 from steelyard.studies.train.per_example import gradients
-from steelyard.studies.train.per_example.contribution import _SUM_MARGIN
-from steelyard.studies.train.per_example.gradients import (
-    MOST_ROWS,
-    ClosedForm,
-    RowByRow,
-    Vectorised,
-)
+from steelyard.studies.train.per_example.gradients import ClosedForm, RowByRow, Vectorised
 from steelyard.studies.train.task import Rows, Task, squared_error
 from tests.studies.train import test_per_example as record
+from tests.studies.train.rig import RecordLearner, padded
 from tests.studies.train.test_per_example import (
     ROWS,
     SCHEDULES,
@@ -94,7 +90,7 @@ def test_no_row_changes_one_bit_of_anothers_gradient(hidden, scale):
 
     def of_the_others():
         pieces = way(rows.inputs.clone(), rows.targets.clone()).pieces
-        tensors = [t for piece in pieces for t in vars(piece).values() if torch.is_tensor(t)]
+        tensors = [t.reshape(len(t), -1) for piece in pieces for t in piece.factors]
         return torch.cat(tensors, dim=1)[torch.arange(203) != 5]
 
     before = of_the_others()
@@ -106,7 +102,9 @@ def test_no_row_changes_one_bit_of_anothers_gradient(hidden, scale):
 @pytest.mark.parametrize("way", [ClosedForm, Vectorised])
 def test_a_batch_that_fails_by_chance_loses_no_row(way, monkeypatch):
     module, rows = stack() if way is ClosedForm else hooked(), rows_of()
-    learner, failures, call = learner_of(module), [False, True, False, True], way.__call__
+    learner, call = learner_of(module), way.__call__
+    # Only a model of one's own is first tried on a made-up batch.
+    failures = [False] * (way is Vectorised) + [True, False, True]
     expected = learner.payload(rows, ROWS, Terms(1))
 
     def flaky(*arguments):
@@ -151,18 +149,20 @@ def test_the_guards_against_rounding_hold_under_vmap_too(monkeypatch):
 
 def test_the_margin_covers_the_worst_rounding_in_the_largest_batch():
     longest_term = (2 * _DISTANCE_SLACK) ** -0.5
-    assert longest_term * MOST_ROWS**2 / 2**53 < 1 - _SUM_MARGIN
-    assert learner_of(head()).prepare(rows_of()).batch == MOST_ROWS
+    assert longest_term * MOST_SEATS**2 / 2**53 < 1 - SUM_MARGIN
+    assert learner_of(head()).prepare(rows_of()).batch == MOST_SEATS
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
-def test_silos_that_share_made_up_batches_get_their_own_payloads(schedule):
-    module = stack(4)
-    learner, spoilt = learner_of(module, federation_of(schedule)), rows_of()
+def test_silos_that_share_a_model_get_their_own_payloads(schedule):
+    module, federation, spoilt = stack(4), federation_of(schedule), rows_of()
     spoilt.targets[2] = 99
-    silos = [(rows, 20, terms_for(module)) for rows in (spoilt, rows_of(), rows_of(5))]
-    alone = [learner.payload(*silo) for silo in silos]
-    np.testing.assert_array_equal(list(learner.payloads(silos)), alone)
+    silos, terms = (spoilt, rows_of(), rows_of(5)), terms_for(module)
+    alone = [learner_of(module, federation).payload(rows, 20, terms) for rows in silos]
+    shared, weights = learner_of(module, federation), read_parameters(module)
+    contributions = [shared.on(padded(rows, 20)) for rows in silos]
+    together = [federation.unit.bound(own, weights, terms, 20).body for own in contributions]
+    np.testing.assert_array_equal(together, alone)
 
 
 def test_the_built_in_heads_do_not_load_the_compiler():
@@ -179,11 +179,12 @@ print(type(way).__name__, "torch._dynamo" in sys.modules)
 
 
 @pytest.mark.parametrize("count", [2, 12, 16, 33])
-def test_an_empty_last_seat_is_the_same_as_none(count):
-    """A file does not show whether its last line is empty, or is not there."""
+def test_what_an_empty_last_seat_holds_changes_no_bit_and_it_cannot_be_left_off(count):
     module, rows = nn.Sequential(nn.Linear(WIDTH, 64), nn.ReLU(), nn.Linear(64, 23)), rows_of(count)
     # Equal, huge weights for every class leave only rounding error in the logits' differences.
     module[2].weight.detach().copy_(1e10 * torch.randn(64))
     learner, shorter = learner_of(module), Rows(rows.inputs[:-1], rows.targets[:-1])
     rows.targets[-1] = EMPTY_SEAT
     np.testing.assert_array_equal(*(learner.payload(r, count, Terms(1)) for r in (rows, shorter)))
+    with pytest.raises(ValueError, match="one vector for each seat"):
+        learner.unit.bound(learner.on(shorter), read_parameters(module), Terms(1), count)

@@ -5,9 +5,11 @@ import pytest
 import torch
 from torch import nn
 
+from steelyard.config.topology import Topology
 from steelyard.core.clipping import Terms
 from steelyard.core.errors import InputError
-from steelyard.studies.train.contribution import Learner
+from steelyard.core.query import RUN_BYTES, Query
+from steelyard.studies.train.contribution import training_contribution
 from steelyard.studies.train.local.descent import draw_batches
 from steelyard.studies.train.model.modules import build_for_training, training_device
 from steelyard.studies.train.model.parameters import (
@@ -16,8 +18,9 @@ from steelyard.studies.train.model.parameters import (
     write_parameters,
 )
 from steelyard.studies.train.task import Rows, Task, squared_error
-from tests.harness import federation_of
+from tests.harness import STUDY, federation_of, memory_ledger, silo_of, with_keys
 from tests.studies.train.models import MODELS, Counting, blobs, pretrained_batch_norm
+from tests.studies.train.rig import Learner
 
 
 def learner_of(task, rows, unit="silo", **training):
@@ -37,8 +40,9 @@ def test_the_payload_points_downhill(name, unit, caplog):
     task, rows = MODELS[name], blobs(40)
     learner, model = learner_of(task, rows, unit, local_steps=3)
     model.flags.writeable = False
-    payload = np.asarray(learner.payload(model, Terms(1)))
-    assert not caplog.records
+    sent = learner.payload(model, Terms(1))
+    payload = np.asarray(sent)
+    assert not (caplog.records or sent.bad_rows)
     assert 0 < np.linalg.norm(payload) < 1
     assert loss_at(task, model + 0.1 * payload[: len(model)], rows) < loss_at(task, model, rows)
 
@@ -70,8 +74,10 @@ def test_what_cannot_work_is_refused_by_name(layer, message):
 
 
 def test_more_rows_than_declared_are_refused():
-    with pytest.raises(InputError, match="`s` must declare at least the rows"):
-        learner_of(MODELS["linear"], blobs(41), "record")
+    federation = federation_of({"a": [{"name": "s", "rows": 40}]}, unit="record")
+    own = training_contribution(federation, MODELS["linear"], blobs(41), "s")
+    with pytest.raises(ValueError, match="one vector for each seat"):
+        federation.unit.bound(own, np.zeros(own.length, np.float32), Terms(1), 40)
 
 
 def test_pretrained_statistics_stay_as_the_cloud_has_them():
@@ -113,8 +119,8 @@ def test_layout_tells_shape_order_and_meaning_apart():
 
 
 def test_tied_weights_travel_once_and_frozen_ones_never():
-    assert learner_of(MODELS["tied"], blobs(5))[0].parameters == 16 + 10
-    assert learner_of(MODELS["frozen"], blobs(5))[0].parameters == 10
+    assert learner_of(MODELS["tied"], blobs(5))[0].contribution.length == 16 + 10
+    assert learner_of(MODELS["frozen"], blobs(5))[0].contribution.length == 10
 
 
 @pytest.mark.parametrize("unit", ["silo", "record"])
@@ -148,7 +154,16 @@ def diverging(module, rows):
 def test_failed_training_is_a_zero_update_and_a_line_in_the_log(train, caplog):
     learner, model = learner_of(Task(MODELS["linear"].build, train=train), blobs(5))
     assert not np.asarray(learner.payload(model, Terms(1))).any()
-    assert "update is zero" in caplog.text
+
+    caplog.clear()
+    federation, identities = with_keys(federation_of({"a": ["s"]}))
+    topology, own = Topology(federation), learner.contribution
+    silo = silo_of(topology, "s", identities["s"], memory_ledger(topology, "s"), own)
+    query = Query(
+        study=STUDY, run=bytes(RUN_BYTES), round=1, layout=own.layout, inputs=model, terms=Terms(1)
+    )
+    silo.answer(query.digest(), query)
+    assert ("counts as zero" if train is diverging else "update is zero") in caplog.text
 
 
 def test_a_fixed_rate_is_plain_sgd():

@@ -11,12 +11,13 @@ from steelyard.config import Federation
 from steelyard.config.topology import Topology
 from steelyard.core.clipping import Terms
 from steelyard.core.errors import InputError
+from steelyard.core.units import WholeSilo
 from steelyard.core.vectors import Outer
 from steelyard.data.records import EMPTY_SEAT
-from steelyard.studies.train.contribution import Learner
 from steelyard.studies.train.model.parameters import count_parameters, read_parameters, trainable
 from steelyard.studies.train.per_example.gradients import RowByRow, Vectorised
 from steelyard.studies.train.task import Rows, Task
+from tests.studies.train.rig import Learner, RecordLearner
 
 ROWS, WIDTH = 12, 6
 SCHEDULES = ["constant", "channel"]
@@ -129,7 +130,7 @@ def test_the_payload_is_the_mean_of_each_rows_clipped_gradient(name, schedule):
     module, federation, rows = built(name), federation_of(schedule), rows_of()
     terms = terms_for(module)
     payload = learner_of(module, federation).payload(rows, ROWS, terms)
-    expected = federation.clipping.payloads(row_updates(module, rows), terms).mean(0)
+    expected = WholeSilo(federation.clipping).clip_each(row_updates(module, rows), terms).mean(0)
     np.testing.assert_allclose(payload, expected, rtol=2e-4, atol=1e-6)
 
 
@@ -195,7 +196,7 @@ def test_bad_rows_count_as_zero_and_are_counted(name):
 
 
 def test_a_batch_that_raises_with_no_row_to_blame_loses_no_row():
-    module, rows = built("linear"), rows_of()
+    module, rows = built("tied"), rows_of()
     learner = learner_of(module)
     expected, failures = learner.payload(rows, ROWS, Terms(1)), [False, True, False, True]
 
@@ -205,6 +206,7 @@ def test_a_batch_that_raises_with_no_row_to_blame_loses_no_row():
 
     module.register_forward_pre_hook(flaky)
     np.testing.assert_allclose(learner.payload(rows, ROWS, Terms(1)), expected, atol=1e-7)
+    assert not failures
 
 
 class Rounding(nn.Module):
@@ -270,30 +272,30 @@ def test_a_model_that_changes_its_input_leaves_the_rows_alone():
 
 @pytest.mark.parametrize("name", ["mlp", "branching"])
 def test_empty_seats_add_nothing_and_do_not_count_as_rows(name, caplog):
-    module, federation, seated = built(name), federation_of("channel"), rows_of(2 * ROWS)
+    module, federation, seated = built(name), federation_of("channel", 2 * ROWS), rows_of(2 * ROWS)
     task, terms, model = Task(lambda: module), terms_for(module), read_parameters(module)
     packed = Rows(seated.inputs[::2].clone(), seated.targets[::2].clone())
     seated.inputs[1::2], seated.targets[1::2] = math.nan, EMPTY_SEAT
     learner = Learner(federation, task, seated, "a")
     before = learner.payload(model, terms)
-    expected = Learner(federation, task, packed, "a").payload(model, terms)
-    np.testing.assert_allclose(before, expected, atol=1e-7)
+    full = Learner(federation_of("channel"), task, packed, "a").payload(model, terms)
+    np.testing.assert_allclose(2 * np.asarray(before), full, atol=1e-7)
     seated.targets[0] = EMPTY_SEAT
     after = Learner(federation, task, seated, "a").payload(model, terms)
-    assert 0 < np.linalg.norm(np.subtract(after, before)) <= 2 / ROWS
-    assert not caplog.text
+    assert 0 < np.linalg.norm(np.subtract(after, before)) <= 2 / len(seated)
+    assert not (caplog.text or before.bad_rows or after.bad_rows)
 
 
 def test_a_silo_with_no_rows_sends_no_update_and_no_disagreement():
     payload = learner_of(built("mlp")).payload(rows_of(0), ROWS, Terms(1))
-    assert not payload[:-1].any()
-    assert payload[-1] == pytest.approx(-(0.05**0.5), rel=1e-3)
+    assert len(payload) == count_parameters(built("mlp")) + 1
+    assert not payload.any()
 
 
 def test_linear_layers_never_form_per_row_gradients():
     rows = rows_of()
     pieces = learner_of(built("mlp")).prepare(rows)(rows.inputs, rows.targets).pieces
-    assert [type(piece) for piece in pieces].count(Outer) == 2
+    assert [type(piece.descent()) for piece in pieces].count(Outer) == 2
     assert isinstance(learner_of(built("attention")).prepare(rows), Vectorised)
     assert isinstance(learner_of(built("branching")).prepare(rows), RowByRow)
 
@@ -337,7 +339,9 @@ def test_lora_on_a_transformer(mask, way):
     payload = learner.payload(rows, ROWS, terms)
 
     assert isinstance(learner.prepare(rows), way)
-    expected = federation_of().clipping.payloads(row_updates(module, rows), terms).mean(0)
+    expected = (
+        WholeSilo(federation_of().clipping).clip_each(row_updates(module, rows), terms).mean(0)
+    )
     np.testing.assert_allclose(payload, expected, rtol=2e-4, atol=1e-6)
     rows.inputs[0, 0] = 10**6
     assert 0 < np.linalg.norm(learner.payload(rows, ROWS, terms) - payload) <= 2 / ROWS

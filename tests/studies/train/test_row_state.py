@@ -13,6 +13,7 @@ from steelyard.core.errors import InputError
 from steelyard.data.records import EMPTY_SEAT
 from steelyard.studies.train.per_example.gradients import RowByRow, Vectorised
 from steelyard.studies.train.task import Rows, Task
+from tests.studies.train.rig import RecordLearner
 from tests.studies.train.test_per_example import (
     WIDTH,
     Custom,
@@ -37,6 +38,10 @@ class ScaledError(nn.Module):
         return ((outputs.flatten() - targets) / self.largest).square().mean()
 
 
+def frozen(value):
+    return nn.Parameter(value, requires_grad=False)
+
+
 def regression(loss):
     """The loss is wrapped, as a task file's functions are."""
     module = nn.Linear(WIDTH, 1)
@@ -46,15 +51,19 @@ def regression(loss):
     return RecordLearner(federation_of(), task, module), rows
 
 
-def test_a_loss_works_on_copies_of_its_buffers():
-    learner, rows = regression(ScaledError(nn.Buffer))
+@pytest.mark.parametrize("holder", [nn.Buffer, frozen])
+def test_a_loss_works_on_copies_of_its_buffers_and_parameters(holder):
+    learner, rows = regression(loss := ScaledError(holder))
     before = learner.payload(rows, COUNT, Terms(1))
     rows.targets[0] = -1e6
     assert 0 < np.linalg.norm(learner.payload(rows, COUNT, Terms(1)) - before) <= 2 / COUNT
+    assert loss.largest == 1
 
 
-def test_a_loss_or_model_that_writes_to_a_parameter_is_refused():
-    learner, rows = regression(ScaledError(lambda value: nn.Parameter(value, False)))
+def test_a_model_or_a_loss_too_large_to_copy_that_writes_to_a_parameter_is_refused():
+    loss = ScaledError(frozen)
+    loss.backbone = frozen(torch.zeros(2**21))
+    learner, rows = regression(loss)
     with pytest.raises(InputError, match=r"ScaledError.*writes to its parameters"):
         learner.prepare(rows)
     module = Custom(

@@ -10,6 +10,7 @@ from steelyard.core import silo
 from steelyard.core.accounting import epsilon_for
 from steelyard.core.clipping import Clipping, Terms
 from steelyard.core.errors import InputError
+from steelyard.core.units import WholeSilo
 from steelyard.planning import channel_limits as channel
 from steelyard.studies.train.server.coordinator import TrainingCoordinator
 from tests.harness import InMemory, federation_of
@@ -148,7 +149,7 @@ def test_contraction_without_a_floor_spends_the_budget_before_the_radius_runs_ou
 
 
 def test_the_schedule_keeps_to_the_ranges_that_silos_accept():
-    assert (channel.LEAST_RADIUS, channel.GREATEST_RADIUS) == (silo.MIN_RADIUS, silo.MAX_RADIUS)
+    assert (channel.MIN_RADIUS, channel.MAX_RADIUS) == (silo.MIN_RADIUS, silo.MAX_RADIUS)
     assert channel.GREATEST_NOISE < silo.MAX_NOISE
     for size in 0, 1e30:
         rig = channel_rig({"a": 500}, {"rounds": 60}, epsilon=1000)
@@ -190,8 +191,9 @@ def test_a_restored_run_carries_on_exactly(privacy):
         [Clipping(True, False, 0), Clipping(False, False, 0.05), Clipping(False, True, 0.5)]
     ),
 )
-def test_every_payload_is_shorter_than_one(updates, reference, radius, spread, clipping):
-    payloads = clipping.payloads(updates, Terms(radius, reference, spread))
+def test_every_payload_lies_in_one_ball_of_radius_one(updates, reference, radius, spread, clipping):
+    payloads = WholeSilo(clipping).clip_each(updates, Terms(radius, reference, spread))
+    payloads[:, 3:] -= clipping.disagreement_scale / 2
     assert (np.linalg.norm(payloads, axis=1) < 1).all()
 
 

@@ -92,7 +92,7 @@ def test_operations_that_run_in_batches_keep_rows_apart(name):
 
     def of_the_others():
         pieces = way(rows.inputs.clone(), rows.targets.clone()).pieces
-        tensors = [t for piece in pieces for t in vars(piece).values() if torch.is_tensor(t)]
+        tensors = [t.reshape(len(t), -1) for piece in pieces for t in piece.factors]
         return torch.cat(tensors, dim=1)[others]
 
     before, compared = of_the_others(), 0
@@ -102,7 +102,7 @@ def test_operations_that_run_in_batches_keep_rows_apart(name):
         try:
             after = of_the_others()
         except (IndexError, RuntimeError):
-            continue  # the sieve then finds the row
+            continue  # `Isolation` then finds the row
         assert torch.equal(after, before), (value, label)
         compared += 1
     assert compared
