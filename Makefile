@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint schedules stops soak benchmark scale proto schema deploy-files
+.PHONY: demo test lint schedules stops upgrades soak benchmark scale proto schema deploy-files
 
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
@@ -24,6 +24,9 @@ schedules: $(DEV_INSTALLED)
 
 stops: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.stops
+
+upgrades: $(DEV_INSTALLED)
+	$(BIN)/python -m tests.testbed.upgrades
 
 soak: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.soak

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from steelyard.config.topology import Topology
 from steelyard.core.errors import InputError, NetworkError, StorageError
 from steelyard.core.keys import note_ledger
-from steelyard.core.ladder import LOWEST_RUNG, Ladder
+from steelyard.core.ladder import Ladder
 from steelyard.core.ledger import Ledger
 from steelyard.core.silo import Silo, Study
 from steelyard.data.sources import hash_path
@@ -18,6 +18,8 @@ from steelyard.studies.kinds import open_study
 
 _UNDECLARED_SHARE = 1 / 8
 """Of the deadline: the first rung where work depends on the data, and none is declared."""
+_TESTBED_RUNG = 2**-8
+"""In its place in a testbed, where one person holds all the data."""
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +66,7 @@ class Opener:
         if seconds is not None:
             return Ladder(max(Ladder.above(seconds).first, self._declared_rung))
         if self._declared_rung or (federation.task and federation.task.prepared):
-            # In a testbed, one person holds all the data.
-            return Ladder(max(LOWEST_RUNG, self._declared_rung))
+            return Ladder(self._declared_rung or _TESTBED_RUNG)
         rung = _UNDECLARED_SHARE * federation.training.deadline
         log.warning(
             "the time of this task's training depends on the data, so every answer waits %g s or "

@@ -22,7 +22,9 @@ from steelyard.data.records import log as data_log
 from steelyard.data.sealing import seal_source
 from steelyard.studies.kinds import open_study
 
-_UNITS, _SLOTS = 40, 48
+_UNITS, _SLOTS = 400, 408
+"""So many that the reader takes one person's unreadable rows for strays, and refuses nothing."""
+_MOST_SEATS = 5
 _COLUMNS = {"x": {"range": [0, 10]}, "z": {"range": [0, 10]}, "c": {"categories": ["a", "b"]}}
 _CHANGES = {
     "the other extreme": "-1e300,-1e300,b,0",
@@ -115,9 +117,10 @@ def _small(federation: Federation) -> Federation:
             {"objective": "regression", "label_range": [0, 1]} if regresses else {"classes": [0, 1]}
         )
     privacy = federation.privacy
+    person = {"person": "id", "rows_per_person": min(privacy.rows_per_person, _MOST_SEATS)}
     return federation.changed(
         task=None,
         regions={"audit": [{"name": "silo", "data": "rows.csv", privacy.count_key: _SLOTS}]},
-        privacy={"pools": "regions"} | ({"person": "id"} if privacy.person else {}),
+        privacy={"pools": "regions"} | (person if privacy.person else {}),
         network={"aggregators": {}},
     ).changed(task=task | {"columns": _COLUMNS})

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-LOWEST_RUNG = 2**-8
+_LOWEST_RUNG = 2**-5
+"""Shorter work is timed too roughly, and the machine's own pauses would overrun it."""
 _ROOM = 2
 """The first rung is at least this many times the work, so that it is seldom overrun."""
 
@@ -22,7 +23,7 @@ class Ladder:
     @classmethod
     def above(cls, seconds: float) -> Self:
         """For work that took this long on made-up rows. `seconds` may not come from real ones."""
-        return cls(cls(LOWEST_RUNG).rung_for(_ROOM * seconds))
+        return cls(cls(_LOWEST_RUNG).rung_for(_ROOM * seconds))
 
     def rung_for(self, elapsed: float) -> float:
         """The first rung that has not passed. With no time elapsed, that is the first of all."""

@@ -40,6 +40,7 @@ PUBLIC_IDENTITY = "identity.pub"
 LEDGER = "ledger.sqlite"
 MOVING, MOVED = f"{LEDGER}.moving", f"{LEDGER}.moved"
 """What is left of a ledger while, and after, it is sent to a cluster."""
+RECEIPTS = "receipts.sqlite"
 MODEL = "model.safetensors"
 REPORT = "report.json"
 

@@ -9,12 +9,10 @@ from steelyard.audit import hostile_cloud, lies
 from steelyard.audit.attacks import mu_lower_bound
 from steelyard.audit.campaign import ABANDONED, REPLICA, SUM, UPLOAD, audit
 from steelyard.audit.miniature import MOST_POOLS, MOST_ROUNDS, MOST_SILOS, miniature
-from steelyard.config import topology
-from steelyard.core import silo
+from steelyard.core import noise, pool, silo, units
 from steelyard.core.accounting import mu_for
 from steelyard.core.ledger import Ledger
 from steelyard.core.secure_aggregation import context, encoding, masks
-from steelyard.planning import allocation
 from steelyard_cli.main import main
 from tests.studies.train.rig import topology_of
 
@@ -73,7 +71,7 @@ def test_the_default_set_up_is_audited_sharply_and_both_controls_are_caught(tmp_
 
 
 def test_a_build_with_half_the_noise_fails_the_command(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(context, "share_sigma", lambda *given: allocation.share_sigma(*given) / 2)
+    monkeypatch.setattr(context, "share_sigma", lambda *given: noise.share_sigma(*given) / 2)
     path = write(tmp_path, "regions: {a: 4}\nprivacy: {epsilon: 1}\ntraining: {rounds: 2}")
     assert main(["audit", path]) == 1
     assert "FAILED" in capsys.readouterr().out
@@ -122,7 +120,7 @@ def pair_masks_without_the_context(monkeypatch):
 
 
 def triple_budget(monkeypatch):
-    monkeypatch.setattr(topology, "mu_for", lambda epsilon, delta: mu_for(3 * epsilon, delta))
+    monkeypatch.setattr(pool, "mu_for", lambda epsilon, delta: mu_for(3 * epsilon, delta))
 
 
 def triple_budget_in_the_ledger_alone(monkeypatch):
@@ -201,3 +199,28 @@ def test_bad_input_gets_a_message(tmp_path, capsys, privacy, options, named):
     printed = capsys.readouterr()
     assert named in printed.err
     assert not printed.out
+
+
+@pytest.mark.parametrize(
+    "privacy",
+    [
+        {"unit": "record", "adjacency": "add_remove"},
+        {"unit": "person", "person": "id", "rows_per_person": 3},
+        {"unit": "person", "person": "id", "adjacency": "add_remove"},
+    ],
+    ids=lambda privacy: "-".join(map(str, privacy.values())),
+)
+def test_each_unit_and_adjacency_is_attacked_near_its_claim(privacy):
+    key = "people" if "person" in privacy else "rows"
+    regions = {"a": [{"name": f"a{n}", key: 50} for n in range(4)]}
+    result = audit(topology_of(regions, SHORT, **privacy), dropout=0)
+    assert result.passed
+    assert result.worst.tightness > 0.5
+
+
+def test_a_unit_that_clips_each_of_a_persons_rows_alone_fails(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(units.Person, "_factors", units.Record._factors)
+    regions = "regions: {a: [{name: x, people: 9}, {name: y, people: 9}]}\ntraining: {rounds: 1}\n"
+    path = write(tmp_path, regions + "privacy: {epsilon: 1, unit: person, person: id}")
+    assert main(["audit", path, "--json"]) == 1
+    assert "times as far as is charged" in " ".join(json.loads(capsys.readouterr().out)["breaches"])

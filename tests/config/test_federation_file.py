@@ -64,7 +64,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (CLEAN.replace("bern", "NO-1"), "two silos are called `NO-1`"),
         (CLEAN + "  pools: [[no, 2024]]\n", "no region `no`.*`NO`"),
         (CLEAN + "  pools: [[NO], [NO, 2024]]\n", "`NO` is listed twice"),
-        (CLEAN + "  unit: row\n", "privacy.unit: must be 'silo' or 'record'"),
+        (CLEAN + "  unit: row\n", "privacy.unit: must be 'silo', 'record' or 'person'"),
         (CLEAN.replace("  delta", "\tdelta"), "line 6"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         (CLEAN + "---\n" + CLEAN, "several documents"),

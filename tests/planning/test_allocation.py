@@ -121,7 +121,7 @@ def test_no_sum_wraps_when_everyone_pushes_the_same_way(federation, direction):
         members, weight = len(pool.silos), pool.weights.sum()
         sigma = share_sigma(first_noise(topology, pool), members, topology.colluders)
         encoding = Encoding.choose(members, weight, sigma)
-        shares = [encoding.encode(Payload(np.array([direction])), w) for w in pool.weights]
+        shares = [encoding.encode(Payload(2, np.array([direction])), w) for w in pool.weights]
         (total,) = encoding.decode(np.sum(shares, axis=0, dtype=encoding.dtype))
         assert abs(total - direction * weight) <= 7 * encoding.sum_sigma + 1e-6 * weight
 

@@ -25,14 +25,15 @@ def test_under_record_every_row_counts_alike_and_all_silos_pay_the_same(privacy)
     np.testing.assert_allclose(pool.sensitivities, pool.sensitivities[0])
 
 
-def test_the_defaults_follow_the_unit_and_the_fingerprint_follows_them():
+def test_the_defaults_follow_the_unit_and_the_studys_hash_follows_them():
     by_record, by_silo = unequal(), unequal(unit="silo")
     assert (by_record.weights, by_record.rounds) == ("rows", 40)
     assert (by_silo.weights, by_silo.rounds) == ("equal", 10)
     assert by_record.changed(privacy={"unit": "silo"}).fingerprint == by_silo.fingerprint
-    assert unequal({"rounds": 40}, weights="rows").fingerprint == by_record.fingerprint
-    assert unequal(weights="equal").fingerprint != by_record.fingerprint
-    assert unequal({"rounds": 10}).fingerprint != by_record.fingerprint
+    assert unequal({"rounds": 40}, weights="rows").study_hash == by_record.study_hash
+    for other in unequal(weights="equal"), unequal({"rounds": 10}):
+        assert other.study_hash != by_record.study_hash
+        assert other.fingerprint == by_record.fingerprint
 
 
 def test_plan_names_the_weights_that_cut_the_noise(tmp_path):

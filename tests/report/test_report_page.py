@@ -48,7 +48,7 @@ def show(browser, tmp_path, report):
 def test_the_page_shows_the_run(browser, result):
     browser.get((result.out / "report.html").as_uri())
     assert texts(browser, ".tile dd") == [
-        "1 with 1 spent",
+        "1 and 1 of 1 spent in all",
         "Each row",
         f"{result.scores['auroc']:.3f} guess 0.5",
         "10 of 10",
@@ -93,9 +93,20 @@ def test_it_fits_a_phone(browser, result):
 
 
 def test_a_run_with_nothing_to_show(browser, result, tmp_path):
-    empty = {"rounds": [], "result": None, "epsilon": 0.0, "status": "stopped"}
+    empty = {
+        "rounds": [],
+        "result": None,
+        "epsilon": 0.0,
+        "study_epsilon": 0.0,
+        "status": "stopped",
+    }
     show(browser, tmp_path, result.report | empty)
-    assert texts(browser, ".tile dd") == ["1 with 0 spent", "Each row", "not measured", "0 of 10"]
+    assert texts(browser, ".tile dd") == [
+        "0 and 0 of 1 spent in all",
+        "Each row",
+        "not measured",
+        "0 of 10",
+    ]
     assert not texts(browser, "svg")
 
 
@@ -112,7 +123,9 @@ def test_a_long_run_with_gaps_stays_small(browser, result, tmp_path):
 
 
 def test_epsilon_is_rounded_up_and_a_weak_budget_is_called_so(result):
-    page = render_page(result.report | {"epsilon": 0.50001, "epsilon_budget": 30})
-    assert "<b>30</b> with 0.5001 spent" in page
+    page = render_page(
+        result.report | {"study_epsilon": 29.00001, "epsilon": 29.50001, "epsilon_budget": 30}
+    )
+    assert "<b>29.0001</b> and 29.5001 of 30 spent" in page
     assert "gives little protection" in page
     assert "gives little protection" not in render_page(result.report)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from steelyard.core.errors import InputError
 from steelyard.core.files import PRIVATE, write_file
+from steelyard_cli.naming import add_study
 
 if TYPE_CHECKING:
     from steelyard.studies.train.model.prediction import Predictions
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--federation", type=Path, metavar="FILE", help="names the code of a module of your own"
     )
+    add_study(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--out", type=Path, metavar="CSV", help="in place of standard output")
     output.add_argument("--json", action="store_true", help="print one JSON object, not CSV")
@@ -33,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     path = args.model / "model.safetensors" if args.model.is_dir() else args.model
     if args.out and args.out.resolve() in (args.data.resolve(), path.resolve()):
         raise InputError(f"--out: {args.out} is an input, which would be lost. Choose another.")
-    predictions = load_model(path, args.federation).predict(args.data)
+    predictions = load_model(path, args.federation, study=args.study).predict(args.data)
     heading, locations = predictions.records.locations()
     kept = {name: predictions.records.column(name) for name in args.keep}
     values, probabilities = predictions.values.tolist(), _probabilities(predictions)

@@ -75,7 +75,7 @@ def _of_text(path: Path, most_rows: int | None) -> Neighbours | None:
         content = file.read(_MOST_BYTES if most_rows is None else 2**22)
     lines = content.splitlines(keepends=True)
     lines = lines[: -1 if len(content) < path.stat().st_size else None][:most_rows]
-    if b"\0" in content or len(lines) < 4:
+    if b"\0" in content or not lines:
         return None
     middle = len(lines) // 2
     line, edits = lines[middle], []
@@ -118,10 +118,12 @@ def _write_parquet(arrays: Arrays) -> bytes:
 
 
 def _read_tensors(path: Path) -> Arrays:
-    """The keys of a tuple's or a list's tensors are their positions."""
+    """The keys of a tuple's or a list's tensors are their positions. A lone one has None."""
     import torch
 
     held = torch.load(path, weights_only=True)
+    if isinstance(held, torch.Tensor):
+        return {None: held.numpy()}
     items = held.items() if isinstance(held, dict) else enumerate(held)
     return {key: tensor.numpy() for key, tensor in items}
 
@@ -131,7 +133,8 @@ def _write_tensors(arrays: Arrays) -> bytes:
 
     held = {key: torch.from_numpy(array) for key, array in arrays.items()}
     listed = list(held) == list(range(len(held)))
-    return _saved(lambda file: torch.save(tuple(held.values()) if listed else held, file))
+    content = held.get(None, tuple(held.values()) if listed else held)
+    return _saved(lambda file: torch.save(content, file))
 
 
 _ARRAY_FILES: dict[str, tuple[Callable[[Path], Arrays], Callable[[Arrays], bytes]]] = {

@@ -28,10 +28,11 @@ from steelyard.core.errors import (
 from steelyard.core.files import PRIVATE, read_file, replacing, sync_folder, write_file
 from steelyard.core.ledger import Ledger
 from steelyard.core.ledger_file import read_statement
-from steelyard.data.sealed_rows import SEAL_AGAIN
+from steelyard.data.sealed_rows import SEAL_AGAIN, SEALED_ROWS
+from steelyard.data.sealing import SEAL
 from steelyard.deploy.stack import BUNDLE, host_name
 from steelyard.membership import bundle
-from steelyard.membership.bundle import MOVED, MOVING, Bundle
+from steelyard.membership.bundle import MOVED, MOVING, RECEIPTS, Bundle
 from steelyard.studies.approval import approved_rows
 from steelyard.wire.certificates import key_fingerprint
 
@@ -50,6 +51,8 @@ LOADED = "loaded"
 SENT = "sent.json"
 """The names of the files of the last transfer."""
 
+_SEALS = SEAL, SEALED_ROWS
+"""They travel with the ledger alone. From then on, the pod's own are the newer."""
 _POLL_SECONDS = 1
 _START_SECONDS = 600
 
@@ -188,7 +191,7 @@ def _pack(folder: Path, archive: tarfile.TarFile) -> None:
     names = [
         name.as_posix()
         for name in files
-        if name.parts[0] not in (*SECRET_FILES, "runs", LOADED, SENT)
+        if name.parts[0] not in (*SECRET_FILES, *_SEALS, RECEIPTS, "runs", LOADED, SENT)
         and not name.name.startswith(bundle.LEDGER)
     ]
     listing, entry = json.dumps(names).encode(), tarfile.TarInfo(SENT)
@@ -197,6 +200,9 @@ def _pack(folder: Path, archive: tarfile.TarFile) -> None:
     for name in names:
         archive.add(folder / name, name)
     if (folder / MOVING).exists():
+        for name in _SEALS:
+            if (folder / name).exists():
+                archive.add(folder / name, name)
         archive.add(folder / MOVING, bundle.LEDGER)
 
 

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from steelyard.config import Federation
+from steelyard.core.errors import InputError
+from steelyard.core.ledger_file import blank_ledger, read_statement
+from steelyard.core.noise import secure_generator
+from steelyard.data.readers.npz import write_examples
+from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
+from steelyard.data.sealing import SEAL, seal_source
+from steelyard.data.slots import NOBODY, place
+from steelyard.membership.bundle import Bundle
+from steelyard.studies.approval import approved_rows
+from steelyard.studies.kinds import open_study
+from steelyard.testbed.provisioning import provision
+from tests.helpers import federation, write_blobs
+
+COLUMNS = {"x": {"range": [0, 100]}, "z": {"range": [0, 100]}}
+PERSON = {"unit": "person", "person": "id", "rows_per_person": 2}
+
+
+def seal(folder, text=None, privacy=None, count=8, **task):
+    """Seals `text`, or else the file as it is, and keeps the seal."""
+    if text is not None:
+        (folder / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    silo = {"name": "a", "data": "a.csv", "people" if privacy else "rows": count}
+    site = Federation(
+        regions={"r": [silo]},
+        privacy={"epsilon": 1} | (privacy or {"unit": "record"}),
+        task=task
+        if "label" in task
+        else {"kind": "histogram", "columns": COLUMNS, "bins": 100} | task,
+    )
+    sealing = seal_source(open_study(site, folder).dataset, "a", folder / "a.csv", folder)
+    sealing.seal.save(folder / SEAL)
+    return sealing
+
+
+def values(sealing, column=0):
+    examples = sealing.examples
+    return np.where(examples.held, examples.inputs[:, column], -1)
+
+
+def test_every_unit_is_as_likely_in_every_slot_and_every_row_to_be_used():
+    units, rng = np.array([0, 0, 0, 1, NOBODY]), secure_generator()
+    seats = np.array([place(units, 4, 2, rng) for _ in range(6000)])
+    assert (seats[:, 4] == NOBODY).all()
+    assert ((seats[:, :3] >= 0).sum(axis=1) == 2).all()
+    left_out, slots = seats[:, :3].argmin(axis=1), seats[:, :3].max(axis=1) // 2
+    for outcomes, kinds in (left_out, 3), (4 * slots + seats[:, 3] // 2, 12):
+        _, counts = np.unique(outcomes, return_counts=True)
+        assert len(counts) == kinds
+        assert stats.chisquare(counts).pvalue > 1e-9
+    firsts = [place(np.arange(3), 5, 1, rng)[0] for _ in range(3000)]
+    assert stats.chisquare(np.bincount(firsts, minlength=5)).pvalue > 1e-9
+
+
+def test_a_persons_rows_share_a_slot_and_ids_are_text(tmp_path, caplog):
+    rows = "7,1,0\n 7 ,2,0\n007,3,0\n7.0,4,0\n,5,0\nNA,6,0\n" + "many,9,0\n" * 40
+    slots = values(seal(tmp_path, "id,x,z\n" + rows, PERSON)).reshape(8, 2)
+    assert sorted(sorted(slot[slot >= 0]) for slot in slots if slot.max() >= 0) == [
+        [1, 2],
+        [3],
+        [4],
+        [9, 9],
+    ]
+    assert "there is no id in column `id` (2 of 46 rows)" in caplog.text
+    with pytest.raises(InputError, match=r"holds 4 people, but `a` declares 3.*`people`"):
+        seal(tmp_path, None, PERSON, count=3)
+
+
+def test_later_studies_find_every_column_in_the_same_seats_with_the_source_gone(tmp_path):
+    first = seal(
+        tmp_path, "x,z,other\n" + "".join(f"{n},0,{n + 50}\n" for n in range(30)), count=40
+    )
+    assert (tmp_path / SEAL).stat().st_mode & 0o777 == 0o600
+    for _ in "unchanged", "gone":
+        later = seal(tmp_path, count=40, columns={"other": {"range": [50, 150]}})
+        assert values(later).tolist() == values(first).tolist()
+        assert later.seal.label.id == first.seal.label.id
+        (tmp_path / "a.csv").unlink(missing_ok=True)
+
+
+def test_a_changed_source_is_sealed_anew_as_it_was_read_before(tmp_path):
+    first = seal(
+        tmp_path, "1,5;2;\xe9\n".encode("cp1252"), header=["x", "z", "w"], encoding="cp1252"
+    )
+    assert (first.seal.label.reading.delimiter, first.seal.label.reading.mark) == (";", ",")
+    # Read afresh, these rows would be split at their commas.
+    later = seal(tmp_path, "3,5;4,5;\xe9\n5,5;6,5;\xe9\n".encode("cp1252"))
+    assert sorted(values(later))[-2:] == [3, 5]
+    assert later.seal.label.id != first.seal.label.id
+    with pytest.raises(InputError, match=f"as at its last sealing.*delete {SEAL}"):
+        seal(tmp_path, "x,z,w\n1,2,3\n")
+
+
+def test_a_row_of_totals_needs_no_slot(tmp_path, caplog):
+    text = "x,z,y\n" + "1,2,no\n" * 8 + "8,16,\n"
+    sealing = seal(tmp_path, text, label="y", classes=["no", "yes"], columns=COLUMNS)
+    assert sealing.examples.count == len(sealing.examples) == 8
+    assert "1 rows that this study cannot use are not sealed" in caplog.text
+
+
+def test_a_testbed_of_format_1_gets_slots_and_an_approval(tmp_path):
+    write_blobs(tmp_path / "blobs.npz", rows=30)
+    source = federation({"r": 1}, {"unit": "record"}, data="blobs.npz")
+    silo = Bundle(provision(source, tmp_path, tmp_path / "out").root / "silos" / "r-1")
+    rows = SealedRows.load(silo.folder / SEALED_ROWS).examples
+    (silo.folder / SEALED_ROWS).unlink()
+    write_examples(silo.folder / "rows.npz", rows.seated(np.arange(30) * 2, 60).without([0]))
+    silo.ledger_path.write_bytes(blank_ledger(read_statement(silo.ledger_path).consent).serialize())
+    provision(source, tmp_path, tmp_path / "out")
+    found = approved_rows(silo, read_statement(silo.ledger_path).approvals).examples
+    assert len(found) == 30
+    assert sorted(found.inputs[found.held, 0]) == sorted(rows.inputs[1:, 0])
