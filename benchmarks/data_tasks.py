@@ -24,9 +24,12 @@ import pyarrow.csv
 
 import steelyard
 from steelyard.config import Federation
+from steelyard.core.noise import secure_generator
 from steelyard.data.drafting import IMAGE_ENCODER, TEXT_ENCODER
 from steelyard.data.encoders.encoder import Encoder
+from steelyard.data.records import Examples
 from steelyard.report.page import render_page
+from steelyard.studies.train.dataset import TrainingData
 from steelyard.testbed.demo import write_demo
 
 
@@ -56,7 +59,10 @@ def tables(folder: Path, rows: int) -> None:
             "privacy": {"epsilon": 1, "unit": unit},
             "task": {"test": "public.csv", "label": "y"},
         }
-        return seconds(lambda: Dataset(Federation.model_validate(content), folder).seated("site"))
+        return seconds(lambda: seated(TrainingData(Federation.model_validate(content), folder)))
+
+    def seated(dataset: TrainingData) -> Examples:
+        return dataset.seated("site", dataset.own("site"), secure_generator())
 
     def by_hand() -> None:
         with (folder / "site.csv").open(newline="") as file:

@@ -3,7 +3,6 @@
 Opacus is no dependency: `pip install opacus` first. The LoRA case needs `transformers` and `peft`.
 """
 
-import itertools
 import time
 import warnings
 from collections.abc import Callable
@@ -19,6 +18,8 @@ from torch import Tensor, nn
 
 from steelyard.config import Federation
 from steelyard.core.clipping import Terms
+from steelyard.studies.train.model.parameters import read_parameters
+from steelyard.studies.train.per_example.contribution import PerExampleModel
 from steelyard.studies.train.task import Rows, Task
 
 # Opacus is timed at each of these batch sizes, and its best one counts.
@@ -54,14 +55,13 @@ class Lora(nn.Module):
         return self.bert(input_ids=ids, attention_mask=(ids != 0)[:, None, None]).logits
 
 
-def ours(module: nn.Module, rows: Rows) -> tuple[Sum, Sum]:
-    """A silo's whole round, and the same without the made-up batches that start it."""
+def ours(module: nn.Module, rows: Rows) -> Sum:
+    """A silo's whole round, with the made-up batches that start it."""
     privacy = {"epsilon": 1, "unit": "record", "disagreement_share": 0}
     federation = Federation.model_validate({"regions": {"a": 1}, "privacy": privacy})
-    learner = RecordLearner(federation, Task(lambda: module), module)
-    silo = rows, len(rows), Terms(1)
-    later = learner.payloads(itertools.repeat(silo))  # only the first runs made-up batches
-    return lambda: -len(rows) * learner.payload(*silo), lambda: -len(rows) * next(later)
+    own = PerExampleModel(federation, Task(lambda: module), module).on(rows)
+    weights = read_parameters(module)
+    return lambda: -len(rows) * federation.unit.bound(own, weights, Terms(1), len(rows)).body
 
 
 def with_hooks(module: nn.Module, rows: Rows, batch: int) -> Sum:
@@ -113,22 +113,22 @@ def compare(name: str, build: Callable[[], nn.Module], rows: Rows) -> None:
         torch.manual_seed(0)
         return build()
 
-    columns = [[work] for work in ours(fresh(), rows)]
+    columns = [[ours(fresh(), rows)]]
     columns += [[way(fresh(), rows, n) for n in BATCHES] for way in (with_hooks, with_ghost_norms)]
     first, *others = [work() for column in columns for work in column]
     if np.linalg.norm(others - first, axis=1).max() > 1e-3 * np.linalg.norm(first):
         raise SystemExit(f"{name}: the sums differ from those of Opacus")
     turns = [[min(map(seconds, column)) for column in columns] for _ in range(TURNS)]
-    whole, bare, *theirs = np.min(turns, axis=0)
+    whole, *theirs = np.min(turns, axis=0)
     cells = " | ".join(f"{taken:.3f} ({taken / whole:.2f}x)" for taken in theirs)
-    print(f"| {name} | {len(rows):,} | {whole:.3f} | {bare:.3f} | {cells} |", flush=True)
+    print(f"| {name} | {len(rows):,} | {whole:.3f} | {cells} |", flush=True)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "Full backward hook")
-    print("| model | rows | Steelyard | less made-up batches | Opacus, hooks | Opacus, ghost |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print("| model | rows | Steelyard | Opacus, hooks | Opacus, ghost |")
+    print("| --- | --- | --- | --- | --- |")
     labels = torch.randint(2, (6000,))
     compare("784-64-10", mlp, Rows(torch.randn(6000, 784), labels))
     compare("convolutional", convolutional, Rows(torch.randn(2048, 1, 28, 28), labels[:2048]))

@@ -24,12 +24,13 @@ from steelyard.core.query import vector_hash
 from steelyard.core.secure_aggregation.encoding import Encoding
 from steelyard.core.secure_aggregation.graph import degree
 from steelyard.core.secure_aggregation.masks import apply_masks, new_seed
+from steelyard.core.units import WholeSilo
 from steelyard.testbed.provisioning import free_ports
 from steelyard.wire import certificates
-from steelyard.wire.incoming import IncomingModel
+from steelyard.wire.incoming import IncomingQuery
 from steelyard.wire.links import listening, open_channel, stay_attached
 from steelyard.wire.streaming import Outbox, Slot, chunk_frames, region_chunk_bytes
-from steelyard.wire.v1.round_pb2 import Hello, Order, Report, Train
+from steelyard.wire.v1.round_pb2 import Hello, Order, Query, Report
 
 SILOS, TRIES = 16, 7
 FEDERATION = Federation.model_validate({"regions": {"r": SILOS}, "privacy": {"epsilon": 1}})
@@ -71,7 +72,7 @@ class Transfer:
         self.attached.set()
 
     def obey(self, order: Order) -> None:
-        if self.model.store(order.chunk):
+        if self.query.store(order.chunk):
             self.arrived.set()
 
     def receive(self, peer: str, report: Report) -> None: ...
@@ -80,7 +81,7 @@ class Transfer:
     async def seconds(self, vector: np.ndarray) -> float:
         started = time.process_time()
         self.arrived.clear()
-        self.model = IncomingModel(Train(), len(vector))
+        self.query = IncomingQuery(Query(inputs=len(vector)))
         self.outbox.put(
             Slot.QUERY,
             chunk_frames(Order, b"", [vector], 0, region_chunk_bytes(SILOS, len(vector))),
@@ -130,8 +131,8 @@ async def bare_transport(size: int) -> float:
 def stages(parameters: int) -> dict[str, tuple[float, float]]:
     """Each stage's cost and its floor, in CPU-seconds."""
     update = np.random.default_rng(0).uniform(-1, 1, parameters).astype(np.float32)
-    clipping, encoding = FEDERATION.clipping, Encoding.choose(SILOS, SILOS, 6.0)
-    payload = clipping.payload(update, Terms(1.0))
+    unit, encoding = WholeSilo(FEDERATION.clipping), Encoding.choose(SILOS, SILOS, 6.0)
+    payload = unit.clip(update, Terms(1.0))
     words = encoding.encode(payload, 1.0)
     seeds = [new_seed() for _ in range(degree(SILOS, 1) + 2)]  # the self mask goes on and off
 
@@ -147,7 +148,7 @@ def stages(parameters: int) -> dict[str, tuple[float, float]]:
             best(lambda: blake3(update.view(np.uint8).data).digest()),
         ),
         "clip": (
-            best(lambda: clipping.payload(update, Terms(1.0)).squared_norm()),
+            best(lambda: unit.clip(update, Terms(1.0))),
             best(lambda: np.linalg.norm(update.astype(np.float64))),
         ),
         "noise and encoding": (best(lambda: encoding.encode(payload, 1.0)), a_normal * parameters),

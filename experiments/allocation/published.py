@@ -70,8 +70,9 @@ def recipe(sizes: Sequence[Any], task: dict[str, Any], **privacy: Any) -> Federa
 
 def gain(before: Simulation, after: Simulation) -> str:
     """Both arms have the same deals and the same draws of noise, so differences are paired."""
-    differences = np.subtract(after.accuracies, before.accuracies)
-    return points(Simulation(tuple(differences.tolist()), after.epsilon, after.delta))
+    gains = 100 * np.subtract(after.accuracies, before.accuracies)
+    mean = f"{gains.mean():.1f}"
+    return mean if len(gains) < 2 else f"{mean} ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}"
 
 
 def contrast(subject: Federation, data: Path, seeds: int) -> list[str]:
