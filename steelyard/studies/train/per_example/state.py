@@ -24,9 +24,9 @@ def run_apart(
     module: nn.Module, *inputs: Tensor, parameters: Mapping[int, Tensor] | None = None
 ) -> Any:
     """The module's output, from copies of its parameters, buffers and attributes."""
-    given = dict(parameters or {})
-    frozen = sum(p.numel() for p in module.parameters() if not p.requires_grad)
-    copied = [p for p in module.parameters() if p.requires_grad or frozen <= _MOST_FROZEN_COPIED]
+    given, held = dict(parameters or {}), list(module.parameters())
+    frozen = sum(p.numel() for p in held if not p.requires_grad)
+    copied = [p for p in held if p.requires_grad or frozen <= _MOST_FROZEN_COPIED]
     copies = {id(own): given.get(id(own), own).clone() for own in (*module.buffers(), *copied)}
     with _own_attributes(module):
         return call_with(module, copies, *inputs)
