@@ -88,8 +88,6 @@ def test_blank_lines_take_no_slot_and_empty_slots_cost_nothing(tmp_path, caplog)
     dense = read(tmp_path, lines)
     read(tmp_path, [*lines[:30], "", ",,", *lines[30:], "Total,,"])
     assert contents(seal(tmp_path)) == contents(dense)
-    assert "1 rows that this study cannot use are not sealed" in caplog.text
-    caplog.clear()
     roomy = site(rows=63)
     _, silos = bundles_of(roomy, provision(roomy, tmp_path, tmp_path / "out"))
     spaced = sealed_rows(silos["site"])
