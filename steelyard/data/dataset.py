@@ -13,7 +13,7 @@ from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
 from steelyard.data.partition import Partition
 from steelyard.data.records import Array, Examples, Records, log
-from steelyard.data.slots import MOST_SEAT_VALUES, NOBODY, count_units, place, units_of
+from steelyard.data.slots import MOST_SEAT_VALUES, NOBODY, Placing, count_units, place, units_of
 from steelyard.data.tables.table_format import TableFormat
 
 NO_DATA = "task.data: name a data set to share out, or give each silo `data`."
@@ -117,13 +117,8 @@ class Dataset(ABC):
             log.warning("%s: holds no usable rows, so `%s` adds only noise.", records.source, name)
         return examples, kept
 
-    def shape_of(self, name: str) -> tuple[int, int]:
-        """Its slots, and the seats in each. Under `unit: silo` there are none."""
-        unit = self.federation.unit
-        return (0, 0) if unit.is_whole_silo else (self.federation.declared(name) or 0, unit.seats)
-
     def check_count(self, name: str, source: Path, units: Indices) -> None:
-        slots, privacy = self.shape_of(name)[0], self.federation.privacy
+        slots, privacy = Placing.of(self.federation, name).slots, self.federation.privacy
         if slots and (count := count_units(units)) > slots:
             raise InputError(
                 f"{source}: holds {count:,} {privacy.count_key}, but `{name}` declares {slots:,}. "
@@ -133,13 +128,15 @@ class Dataset(ABC):
 
     def seated(self, name: str, holding: Holding, rng: np.random.Generator) -> Examples:
         """Each unit in one of the silo's declared slots."""
-        slots, seats = self.shape_of(name)
-        if not slots:
+        placing = Placing.of(self.federation, name)
+        if not placing.slots:
             return holding.examples
-        return self.in_seats(name, holding.examples, place(holding.units, slots, seats, rng))
+        seats = place(holding.units, placing.slots, placing.seats, rng)
+        return self.in_seats(name, holding.examples, seats)
 
     def in_seats(self, name: str, examples: Examples, seats: Indices) -> Examples:
-        count = int(np.prod(self.shape_of(name)))
+        placing = Placing.of(self.federation, name)
+        count = placing.slots * placing.seats
         if count * int(np.prod(examples.inputs.shape[1:])) > MOST_SEAT_VALUES:
             raise InputError(
                 f"regions: `{name}` declares room for {count:,} rows, and a silo works on every "

@@ -3,8 +3,7 @@
 The guarantee is about these rows. What the reader guessed is kept with them, and used again.
 """
 
-import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from steelyard.config.task import Mark
+from steelyard.config.task import UTF8, Mark
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import StorageError
 from steelyard.core.files import PRIVATE, replacing
 from steelyard.data.records import Fitted
+from steelyard.data.slots import Placing
 from steelyard.data.tables.csv_file import Sheet
 from steelyard.data.tables.table import Table
 from steelyard.data.tables.table_format import TableFormat
@@ -30,8 +30,30 @@ class Reading(Fitted):
     names: tuple[str, ...]
     delimiter: str
     mark: Mark
+    declared_mark: Mark | None
+    """By a study or its public rows. Without one, `mark` follows from the delimiter."""
     encoding: str
     header: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, table: Table, form: TableFormat) -> Self:
+        return cls(
+            names=tuple(table.sheet.names),
+            delimiter=table.sheet.delimiter,
+            mark=table.mark,
+            declared_mark=table.declared_mark,
+            encoding=form.encoding,
+            header=form.header,
+        )
+
+    def applied_to(self, form: TableFormat) -> TableFormat:
+        """What a study does not say itself, it takes from here."""
+        return replace(
+            form,
+            encoding=self.encoding if form.encoding == UTF8 else form.encoding,
+            header=form.header or self.header,
+            decimal=form.decimal or self.declared_mark,
+        )
 
 
 class Label(Fitted):
@@ -40,8 +62,9 @@ class Label(Fitted):
     format: int = 1
     id: str
     source_hash: str
-    shape: tuple[int, int]
-    """The slots, and the seats in each. Both are zero under `unit: silo`."""
+    placing: Placing
+    only_for: str | None
+    """The hash of the study whose usable rows alone have seats. With none, all rows have."""
     reading: Reading
 
 
@@ -53,25 +76,7 @@ class Seal:
     """Of each row of the sheet."""
 
     @classmethod
-    def of(
-        cls,
-        table: Table,
-        form: TableFormat,
-        source_hash: str,
-        shape: tuple[int, int],
-        seats: Indices,
-    ) -> Self:
-        names, delimiter = tuple(table.sheet.names), table.sheet.delimiter
-        reading = Reading(
-            names=names,
-            delimiter=delimiter,
-            mark=table.mark,
-            encoding=form.encoding,
-            header=form.header,
-        )
-        label = Label(
-            id=secrets.token_hex(8), source_hash=source_hash, shape=shape, reading=reading
-        )
+    def of(cls, label: Label, table: Table, seats: Indices) -> Self:
         columns = [cells.take(table.inputs) for cells in table.sheet.columns]
         return cls(label, _sheet(label, columns, table.sheet.lines[table.inputs]), seats)
 

@@ -10,6 +10,7 @@ import numpy as np
 from steelyard.core.errors import StorageError
 from steelyard.core.files import PRIVATE, replacing
 from steelyard.data.records import Examples
+from steelyard.data.slots import Placing
 
 SEALED_ROWS = "sealed-rows.npz"
 SEAL_AGAIN = "If this silo's operator agrees, run `steelyard ledger consent` on its folder."
@@ -20,6 +21,7 @@ class SealedRows:
     examples: Examples
     study: bytes
     """The digest of the study that they were made for."""
+    placing: Placing
     source_hash: str
     """Of the file or folder that they came from. Empty in a testbed's bundle, which lacks that."""
 
@@ -28,7 +30,8 @@ class SealedRows:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
                 examples = Examples(arrays["x"], arrays["y"])
-                return cls(examples, arrays["study"].tobytes(), str(arrays["source_hash"]))
+                placing = Placing.model_validate_json(str(arrays["placing"]))
+                return cls(examples, arrays["study"].tobytes(), placing, str(arrays["source_hash"]))
         except FileNotFoundError as error:
             raise StorageError(f"{path}: this silo's data is not sealed. {SEAL_AGAIN}") from error
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
@@ -42,5 +45,6 @@ class SealedRows:
                 x=examples.inputs,
                 y=examples.targets,
                 study=study,
+                placing=self.placing.model_dump_json(),
                 source_hash=self.source_hash,
             )

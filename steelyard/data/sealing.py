@@ -1,22 +1,24 @@
 """Reading a silo's source offline, and turning it into a seal and one study's seated rows."""
 
-from dataclasses import dataclass, replace
+import secrets
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from steelyard.config.task import UTF8
+from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
 from steelyard.core.noise import secure_generator
 from steelyard.data.dataset import Dataset
 from steelyard.data.records import Examples, log
-from steelyard.data.slots import count_units, place, units_of
+from steelyard.data.slots import NOBODY, Placing, count_units, place, units_of
 from steelyard.data.sources import hash_path
 from steelyard.data.tables.table_format import TableFormat
 
 if TYPE_CHECKING:
     from steelyard.data.seal import Seal
+    from steelyard.data.tables.table import Table
 
 SEAL = "seal.arrow"
 
@@ -32,66 +34,80 @@ class Sealing:
 
 
 def seal_source(dataset: Dataset, name: str, source: Path, bundle: Path | None) -> Sealing:
-    """The bundle's seal is kept while its source is unchanged, or gone. Else this makes another."""
-    form = dataset.table_format
+    """A table's seal in the bundle stands in for a source that is unchanged, or gone."""
+    form, federation = dataset.table_format, dataset.federation
     if form is None:
-        examples = dataset.seated(name, dataset.own(name), secure_generator())
-        return Sealing(examples, hash_path(source))
-    from steelyard.data.seal import Seal
+        source_hash, holding = hash_path(source), dataset.own(name)
+        _warn_of_exact_count(dataset, name, holding.units)
+        return Sealing(dataset.seated(name, holding, secure_generator()), source_hash)
+    from steelyard.data.seal import Label, Reading, Seal
 
-    seal = Seal.load(bundle / SEAL) if bundle and (bundle / SEAL).exists() else None
-    if seal is None or (source.exists() and not _is_current(seal, dataset, name, source, form)):
-        seal = _new_seal(dataset, name, source, form, seal)
-    elif seal.label.shape != dataset.shape_of(name):
-        raise InputError(f"{source}: is missing, and its seal has another count. Put it back.")
-    table = form.table_of(source, seal.sheet)
+    old = Seal.load(bundle / SEAL) if bundle and (bundle / SEAL).exists() else None
+    form = old.label.reading.applied_to(form) if old else form
+    # The hash comes first, so that an edit meanwhile shows.
+    source_hash = old.label.source_hash if old and not source.exists() else hash_path(source)
+    current = old if old and _holds(old, source_hash, form) else None
+    table = form.table_of(source, current.sheet) if current else _read(source, form, old)
     examples, kept = dataset.usable_at(name, table)
-    seated = dataset.in_seats(name, examples, seal.seats[table.inputs[kept]])
-    return Sealing(seated, seal.label.source_hash, seal)
-
-
-def _is_current(seal: "Seal", dataset: Dataset, name: str, source: Path, form: TableFormat) -> bool:
-    reading = seal.label.reading
-    return (
-        seal.label.shape == dataset.shape_of(name)
-        and form.encoding in (UTF8, reading.encoding)
-        and form.header in (None, reading.header)
-        and seal.label.source_hash == hash_path(source)
-    )
-
-
-def _new_seal(
-    dataset: Dataset, name: str, source: Path, form: TableFormat, before: "Seal | None"
-) -> "Seal":
-    from steelyard.data.seal import Seal
-
-    source_hash = hash_path(source)  # first, so that an edit meanwhile shows
-    if before is None:
-        table = form.read(source)
+    # A file's own study has the federation to itself, so a row of totals needs no slot there.
+    only_for = None if federation.study else federation.study_hash.hex()
+    placing = Placing.of(federation, name)
+    if current and (current.label.placing, current.label.only_for) == (placing, only_for):
+        seal_id, seats = current.label.id, current.seats[table.inputs]
     else:
-        known = before.label.reading
-        encoding = known.encoding if form.encoding == UTF8 else form.encoding
-        form = replace(form, encoding=encoding, header=form.header or known.header)
-        try:
-            table = form.read(source, known.delimiter)
-            table.position(form.label)
-        except InputError as error:
-            raise InputError(
-                f"{error} It was read as at its last sealing, with {known.delimiter!r} between "
-                f"cells. If it is saved in another way now, delete {SEAL}."
-            ) from error
-    (slots, seats), units = (
-        dataset.shape_of(name),
-        units_of(table, dataset.federation.unit.id_column),
+        seal_id = secrets.token_hex(8)
+        seats = _place(dataset, name, table, kept if only_for else np.arange(len(table)))
+    label = Label(
+        id=seal_id,
+        source_hash=source_hash,
+        placing=placing,
+        only_for=only_for,
+        reading=Reading.of(table, form),
     )
-    if slots and count_units(units) > slots:
-        _, kept = dataset.usable(table)
-        dataset.check_count(name, source, units[kept])
+    seated = dataset.in_seats(name, examples, seats[kept])
+    return Sealing(seated, source_hash, Seal.of(label, table, seats))
+
+
+def _holds(seal: "Seal", source_hash: str, form: TableFormat) -> bool:
+    """Whether reading the source again would give the same cells."""
+    label = seal.label
+    was = label.source_hash, label.reading.encoding, label.reading.header
+    return was == (source_hash, form.encoding, form.header)
+
+
+def _read(source: Path, form: TableFormat, before: "Seal | None") -> "Table":
+    if before is None:
+        return form.read(source)
+    delimiter = before.label.reading.delimiter
+    try:
+        table = form.read(source, delimiter)
+        table.position(form.label)
+    except InputError as error:
+        raise InputError(
+            f"{error} It was read as at its last sealing, with {delimiter!r} between cells. If it "
+            f"is saved in another way now, delete {SEAL}."
+        ) from error
+    return table
+
+
+def _place(dataset: Dataset, name: str, table: "Table", rows: Indices) -> Indices:
+    """A seat for each of `rows`. Which rows those are may never depend on how many there are."""
+    placing, units = Placing.of(dataset.federation, name), np.full(len(table), NOBODY)
+    units[rows] = units_of(table, placing.id_column)[rows]
+    dataset.check_count(name, table.source, units)
+    _warn_of_exact_count(dataset, name, units)
+    return (
+        place(units, placing.slots, placing.seats, secure_generator()) if placing.slots else units
+    )
+
+
+def _warn_of_exact_count(dataset: Dataset, name: str, units: Indices) -> None:
+    privacy = dataset.federation.privacy
+    if privacy.adjacency == "add_remove" and count_units(units) == dataset.federation.declared(
+        name
+    ):
         log.warning(
-            "%s: %s rows that this study cannot use are not sealed, as `%s` declares no room "
-            "for them.",
-            *(source, f"{len(table) - len(kept):,}", name),
+            "regions: `%s` declares exactly the %s that it holds. That count is public, and "
+            "`adjacency: add_remove` is there to hide it. Declare a round number above it.",
+            *(name, privacy.count_key),
         )
-        table, units = table.take(kept), units[kept]
-    placed = place(units, slots, seats, secure_generator()) if slots else np.arange(len(table))
-    return Seal.of(table, form, source_hash, (slots, seats), placed)

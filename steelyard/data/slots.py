@@ -9,14 +9,30 @@ from typing import cast
 
 import numpy as np
 
+from steelyard.config import Federation
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
-from steelyard.data.records import Records, log, quoted
+from steelyard.data.records import Fitted, Records, log, quoted
 from steelyard.data.words import MISSING, key_of
 
 MOST_SEAT_VALUES = 2**32
 NOBODY = -1
 """The unit of a row that has no id, and the seat of a row that is not used."""
+
+
+class Placing(Fitted):
+    """What a silo's seats stand for. Rows that were placed under one may not serve another."""
+
+    slots: int
+    """Zero under `unit: silo`, where rows have no seats."""
+    seats: int
+    id_column: str | None
+
+    @classmethod
+    def of(cls, federation: Federation, silo: str) -> "Placing":
+        unit = federation.unit
+        slots = 0 if unit.is_whole_silo else federation.declared(silo) or 0
+        return cls(slots=slots, seats=unit.seats, id_column=unit.id_column)
 
 
 def units_of(records: Records, id_column: str | None) -> Indices:

@@ -11,7 +11,7 @@ from steelyard.config import Federation
 from steelyard.core.digest import digest
 from steelyard.core.errors import InputError
 from steelyard.data.readers.images import files_below, has_image_suffix
-from steelyard.data.user_code import blaming, local_sources, source_file
+from steelyard.data.user_code import blaming, local_sources, modules_named, source_file
 
 
 def study_digest(federation: Federation, folder: Path) -> bytes:
@@ -55,16 +55,19 @@ def hash_path(path: Path, only_images: bool = False, skipped: Path | None = None
 
 
 def _code_hashes(federation: Federation, folder: Path, must_exist: bool = True) -> dict[str, str]:
-    hashes: dict[str, str] = {}
-    for key, reference in federation.task.functions.items() if federation.task else ():
-        if (path := source_file(reference, folder)) is None:
-            continue
-        if not path.is_file() and must_exist:
-            raise InputError(f"task.{key}: {path} cannot be read: there is no such file.")
-        with blaming(key, reference):
-            found = local_sources(path) if path.is_file() else set()
-        hashes |= {os.path.relpath(file, folder): hash_path(file) for file in found}
-    return hashes
+    functions = federation.task.functions if federation.task else {}
+    files = {key: source_file(reference, folder) for key, reference in functions.items()}
+    # The folder of each file that is loaded joins the path on which packages are found.
+    roots = {folder, *(file.parent for file in files.values() if file)}
+    found: set[Path] = set()
+    for key, file in files.items():
+        if file and not file.is_file() and must_exist:
+            raise InputError(f"task.{key}: {file} cannot be read: there is no such file.")
+        top = functions[key].rpartition(":")[0].partition(".")[0]
+        own = [file] if file else [path for root in roots for path in modules_named(top, root)]
+        with blaming(key, functions[key]):
+            found = found.union(*(local_sources(path) for path in own if path.is_file()))
+    return {os.path.relpath(path, folder): hash_path(path) for path in found}
 
 
 def _hash_file(path: Path) -> bytes:

@@ -61,10 +61,17 @@ def local_sources(path: Path) -> set[Path]:
             else:
                 names = [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
             for top in (name.partition(".")[0] for name in names):
-                files = {*path.parent.glob(f"{top}.py"), *path.parent.glob(f"{top}/**/*.py")}
+                files = modules_named(top, path.parent)
                 waiting += files - found
                 found |= files
     return found
+
+
+def modules_named(top: str, folder: Path) -> set[Path]:
+    """The files of the module or package `top`, if it lies in this folder."""
+    if not top.isidentifier():
+        return set()
+    return {*folder.glob(f"{top}.py"), *folder.glob(f"{top}/**/*.py")}
 
 
 @contextmanager

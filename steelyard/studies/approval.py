@@ -18,6 +18,7 @@ from steelyard.data.readers.npz import read_examples
 from steelyard.data.records import Examples, quoted
 from steelyard.data.sealed_rows import SEAL_AGAIN, SEALED_ROWS, SealedRows
 from steelyard.data.sealing import SEAL, Sealing, seal_source
+from steelyard.data.slots import Placing
 from steelyard.data.sources import study_digest
 from steelyard.membership.bundle import Bundle
 from steelyard.studies.kind import Kind
@@ -37,7 +38,8 @@ class Checked:
     """For the operator."""
 
     def store(self) -> None:
-        store_sealing(self.bundle, self.approval.study, self.sealing)
+        placing = Placing.of(self.bundle.federation, self.bundle.silo_name())
+        store_sealing(self.bundle, self.approval.study, placing, self.sealing)
 
 
 def approval_of(federation: Federation, folder: Path) -> Approval:
@@ -57,12 +59,11 @@ def approved_rows(bundle: Bundle, approvals: Iterable[Approval]) -> SealedRows:
             f"{bundle.ledger_path}: this silo has not approved the study as it stands now, with "
             f"its task, settings, code and public files. {SEAL_AGAIN}"
         )
-    sealed, unit = SealedRows.load(path), federation.unit
-    fits = (
-        unit.is_whole_silo or len(sealed.examples) == (federation.declared(name) or 0) * unit.seats
-    )
-    if sealed.study != digest or not fits:
-        raise BudgetError(f"{path}: this was sealed for another study or count. {SEAL_AGAIN}")
+    sealed = SealedRows.load(path)
+    if (sealed.study, sealed.placing) != (digest, Placing.of(federation, name)):
+        raise BudgetError(
+            f"{path}: this was sealed for another study, or other slots. {SEAL_AGAIN}"
+        )
     return sealed
 
 
@@ -104,24 +105,21 @@ def seal_bundle(kind: Kind, bundle: Bundle, name: str) -> Sealing:
     return Sealing(dataset.seated(name, dataset.own(name), rng))
 
 
-def store_sealing(bundle: Bundle, study: bytes, sealing: Sealing) -> None:
+def store_sealing(bundle: Bundle, study: bytes, placing: Placing, sealing: Sealing) -> None:
     if sealing.seal:
         sealing.seal.save(bundle.folder / SEAL)
-    SealedRows(sealing.examples, study, sealing.source_hash).save(bundle.study_folder / SEALED_ROWS)
+    rows = SealedRows(sealing.examples, study, placing, sealing.source_hash)
+    rows.save(bundle.study_folder / SEALED_ROWS)
 
 
 def _provisioned_rows(kind: Kind, bundle: Bundle, name: str) -> Examples:
     """A testbed's bundle has no source. Bundles of format 1 hold their rows without slots."""
-    dataset, sealed = kind.dataset, bundle.study_folder / SEALED_ROWS
-    slots, seats = dataset.shape_of(name)
-    if sealed.exists():
-        examples = SealedRows.load(sealed).examples
-        if not slots or len(examples) == slots * seats:
-            return examples
-    else:
-        examples = read_examples(bundle.folder / _FIRST_FORMAT_ROWS)
-    if not slots:
+    path, wanted = bundle.study_folder / SEALED_ROWS, Placing.of(kind.federation, name)
+    sealed = SealedRows.load(path) if path.exists() else None
+    examples = sealed.examples if sealed else read_examples(bundle.folder / _FIRST_FORMAT_ROWS)
+    if not wanted.slots or (sealed and sealed.placing == wanted):
         return examples
     (rows,) = examples.held.nonzero()
-    dataset.check_count(name, bundle.folder, rows // seats)
-    return dataset.seated(name, Holding(examples.take(rows), rows // seats), secure_generator())
+    units = rows // (sealed.placing.seats if sealed else 1)
+    kind.dataset.check_count(name, bundle.folder, units)
+    return kind.dataset.seated(name, Holding(examples.take(rows), units), secure_generator())

@@ -15,6 +15,7 @@ from steelyard.core.files import write_file
 from steelyard.core.ledger import Ledger
 from steelyard.core.ledger_file import create_ledger, read_statement
 from steelyard.data.sealed_rows import SEALED_ROWS
+from steelyard.data.slots import Placing
 from steelyard.data.sources import hash_sources
 from steelyard.membership import bundle
 from steelyard.membership.bundle import Bundle
@@ -116,7 +117,7 @@ def _rehearsing(
     """Stores the sealed rows first. `federation` is as the bundles hold it."""
     cloud, silos = bundles_of(federation, layout)
     for name, silo in silos.items():
-        store_sealing(silo, approval.study, bundled.sealings[name])
+        store_sealing(silo, approval.study, Placing.of(federation, name), bundled.sealings[name])
     files = {name: silos[name].study_folder / SEALED_ROWS for name in bundled.to_rehearse}
     return rehearsing(federation, cloud.folder, files)
 
@@ -134,7 +135,7 @@ def upgrade(source: Federation, layout: Layout) -> None:
             approval = approval_of(silo.federation, silo.folder)
             sealing = seal_bundle(open_study(silo.federation, silo.folder), silo, name)
             _approve(silo, approval)
-            store_sealing(silo, approval.study, sealing)
+            store_sealing(silo, approval.study, Placing.of(silo.federation, name), sealing)
 
 
 def _refuse_unaffordable(topology: Topology, silos: dict[str, Bundle]) -> None:

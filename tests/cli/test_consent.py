@@ -134,3 +134,19 @@ def test_ready_comes_only_on_a_rung(members):
         cloud.wait(60)
     rounds = report_in(members.folder / "run")["rounds"]
     assert [entry["step_seconds"]["train"] >= 1.5 for entry in rounds] == [True, True]
+
+
+def test_slots_that_would_split_a_person_need_a_new_seal(members):
+    (members.silo / "a.csv").write_text("id,x,y\n" + "p,1,no\nq,9,yes\n" * 10)
+    (silo,) = members.content["regions"]["r"]
+    del silo["rows"]
+
+    def declare(people, cap):
+        privacy = {"epsilon": 1, "unit": "person", "person": "id", "rows_per_person": cap}
+        members.edit(regions={"r": [silo | {"people": people}]}, privacy=privacy)
+
+    declare(10, 10)
+    members.run("ledger", "create", members.silo)
+    declare(100, 1)
+    assert "other slots" in steelyard("client", members.silo, code=4).stderr
+    assert "2 people, with 2 rows" in members.run("ledger", "consent", members.silo).out

@@ -9,12 +9,18 @@ regions: {r: [{name: a, rows: 9, data: a.csv}]}
 privacy: {epsilon: 1, unit: record, schedule: channel, channel: {floor: 1}}
 training: {rounds: 7, deadline: 5}
 """
-STUDY = "name: deaths\nepsilon: 0.5\ntask: {label: y, public: public.csv, model: 'net:build'}\n"
+STUDY = """
+name: deaths
+epsilon: 0.5
+task: {label: y, public: public.csv, model: 'net:build', loss: 'lib.losses:own'}
+"""
 
 
 @pytest.fixture
 def load(tmp_path):
     (tmp_path / "asked").mkdir()
+    (tmp_path / "asked" / "lib").mkdir()
+    (tmp_path / "asked" / "lib" / "losses.py").touch()
     for name, text in {"public.csv": "x,y", "net.py": "import layers", "layers.py": ""}.items():
         (tmp_path / "asked" / name).write_text(text)
 
@@ -39,11 +45,11 @@ def test_the_digest_covers_settings_code_and_public_files_but_no_member(load, tm
 
     seen = [digest(), digest(STUDY.replace("0.5", "0.4")), digest(STUDY + "training: {clip: 2}")]
     assert digest(STUDY, FEDERATION.replace("name: a", "name: b")) == seen[0]
-    for name in "public.csv", "net.py", "layers.py":
+    for name in "public.csv", "net.py", "layers.py", "lib/losses.py":
         with (tmp_path / "asked" / name).open("a") as file:
             file.write("\n")
         seen.append(digest())
-    assert len(set(seen)) == 6
+    assert len(set(seen)) == 7
 
 
 @pytest.mark.parametrize(

@@ -47,11 +47,10 @@ def contents(examples):
 def test_a_row_cannot_close_a_quote_in_the_title_and_become_the_header(tmp_path):
     lines = ['"Title', ",".join(HEADER), *lines_of(",")]
     before = read(tmp_path, lines)
-    after = read(tmp_path, [*lines[:5], '",y,age', *lines[6:]])
     assert len(before) == 60
-    # The quote opens a cell of its own, which runs to the one in row 50.
-    np.testing.assert_array_equal(after.inputs, np.delete(before.inputs, range(3, 51), axis=0))
-    assert contents(seal(tmp_path)) == contents(seal(tmp_path, unit="silo")) == contents(after)
+    # The quote opens a cell of its own, which would run to the one in row 50.
+    with pytest.raises(InputError, match="line 6: a quote opens here and closes on line 53"):
+        read(tmp_path, [*lines[:5], '",y,age', *lines[6:]])
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

@@ -20,8 +20,8 @@ COLUMNS = {"x": {"range": [0, 100]}, "z": {"range": [0, 100]}}
 PERSON = {"unit": "person", "person": "id", "rows_per_person": 2}
 
 
-def seal(folder, text=None, privacy=None, count=8, **task):
-    """Seals `text`, or else the file as it is, and keeps the seal."""
+def seal(folder, text=None, privacy=None, count=8, alone=False, **task):
+    """Seals `text`, or else the file as it is. `alone` is for a federation file's own task."""
     if text is not None:
         (folder / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     silo = {"name": "a", "data": "a.csv", "people" if privacy else "rows": count}
@@ -32,6 +32,7 @@ def seal(folder, text=None, privacy=None, count=8, **task):
         if "label" in task
         else {"kind": "histogram", "columns": COLUMNS, "bins": 100} | task,
     )
+    site = site if alone else site.changed(study={"name": "asked", "epsilon": 1})
     sealing = seal_source(open_study(site, folder).dataset, "a", folder / "a.csv", folder)
     sealing.seal.save(folder / SEAL)
     return sealing
@@ -95,11 +96,36 @@ def test_a_changed_source_is_sealed_anew_as_it_was_read_before(tmp_path):
         seal(tmp_path, "x,z,w\n1,2,3\n")
 
 
-def test_a_row_of_totals_needs_no_slot(tmp_path, caplog):
+@pytest.mark.parametrize("count", [8, 9, 20])
+def test_whether_an_unusable_row_has_a_slot_never_depends_on_the_count(tmp_path, count):
     text = "x,z,y\n" + "1,2,no\n" * 8 + "8,16,\n"
-    sealing = seal(tmp_path, text, label="y", classes=["no", "yes"], columns=COLUMNS)
-    assert sealing.examples.count == len(sealing.examples) == 8
-    assert "1 rows that this study cannot use are not sealed" in caplog.text
+    own = seal(
+        tmp_path, text, count=count, alone=True, label="y", classes=["no", "yes"], columns=COLUMNS
+    )
+    assert (own.examples.count, (own.seal.seats >= 0).sum()) == (8, 8)
+    (tmp_path / "a.csv").unlink()
+    if count == 8:
+        with pytest.raises(InputError, match="holds 9 rows, but `a` declares 8"):
+            seal(tmp_path, count=count)
+    else:
+        assert seal(tmp_path, count=count).examples.count == 9
+
+
+def test_another_id_column_or_cap_places_the_rows_anew(tmp_path):
+    text = "id,x,z,visit\n" + "".join(f"{n // 2},{n},0,v{n}\n" for n in range(8))
+    assert (values(seal(tmp_path, text, PERSON | {"person": "visit"})) >= 0)[::2].all()
+    assert (values(seal(tmp_path, None, PERSON)) >= 0)[::2].sum() == 4
+    assert seal(tmp_path, None, PERSON | {"rows_per_person": 1}).examples.count == 4
+
+
+def test_a_declared_decimal_mark_is_used_again(tmp_path):
+    for task in {"decimal": ","}, {}:
+        assert values(seal(tmp_path, "x\tz\n1,250\t0\n", **task)).max() == 1
+
+
+def test_an_exact_count_under_add_remove_is_pointed_out(tmp_path, caplog):
+    seal(tmp_path, "id,x,z\n1,1,1\n", PERSON | {"adjacency": "add_remove"}, count=1)
+    assert "declares exactly the people that it holds" in caplog.text
 
 
 def test_a_testbed_of_format_1_gets_slots_and_an_approval(tmp_path):

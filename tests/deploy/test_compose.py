@@ -71,7 +71,7 @@ def test_every_member_names_itself_the_run_and_the_fingerprint(engine, project, 
 def test_a_container_sees_no_key_but_its_own(engine):
     find = ["find", "/bundle", "/testbed", "/tmp", "-name", "*.key", "-o", "-name", "*.npz"]
     for name, files in {
-        SILO: {"tls.key", "identity.key", "rows.npz"},
+        SILO: {"tls.key", "identity.key", "sealed-rows.npz"},
         AGGREGATOR: {"tls.key"},
         "cloud": {"tls.key", "test.npz"},
     }.items():

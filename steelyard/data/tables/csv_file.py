@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from steelyard.core.arrays import Indices
+from steelyard.core.arrays import Flags, Indices
 from steelyard.core.errors import InputError
-from steelyard.data.records import quoted, tolerate
+from steelyard.data.records import log, quoted, tolerate
 from steelyard.data.words import name_key
 
 DELIMITERS = ",;\t|"
@@ -29,6 +29,7 @@ MAX_COLUMNS = 20_000
 MAX_LINE_MIB = 40
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _HEADER_LINES = 100
+_SWALLOWED_ROWS = 3
 
 Header = tuple[list[str], str, int]
 """The names, the delimiter, and the count of lines up to the header's end."""
@@ -172,6 +173,8 @@ def _split(path: Path, lines: list[str], header: Header) -> Sheet:
             continue
         cells, end = _record(body, start, delimiter)
         if end > start + 1:
+            counts = np.array([line.count(delimiter) for line in body[start + 1 : end - 1]])
+            _check_long_cell(path, skipped + start + 1, counts == max(1, width - 1))
             is_plain[start:end] = False  # a cell's later lines may have looked like rows
         if cells is None or "".join(cells[width:]).strip():
             malformed.append(start)
@@ -197,6 +200,19 @@ def _split(path: Path, lines: list[str], header: Header) -> Sheet:
     above = [_filled(cells) for cells, _ in _records(lines[:skipped], delimiter)][:-1]
     follows_rows = max(above, default=0) >= max(2, _filled(names) - 1)
     return Sheet(names, table.columns, starts + below.start, delimiter, below, follows_rows)
+
+
+def _check_long_cell(path: Path, line: int, like_rows: Flags) -> None:
+    """A stray quote that a later one closes, such as an inch mark, swallows the rows between."""
+    if not like_rows.any() or like_rows.mean() < 0.9:
+        return
+    problem = (
+        f"{path}, line {line}: a quote opens here and closes on line {line + len(like_rows) + 1}, "
+        "and the lines between look like rows"
+    )
+    if like_rows.sum() >= _SWALLOWED_ROWS:
+        raise InputError(f"{problem}. Remove or double the quote, or take the line breaks out.")
+    log.warning("%s: they are read as part of one cell.", problem)
 
 
 def _plain_rows(lines: list[str], delimiter: str, width: int) -> tuple[pa.Table, Indices]:

@@ -9,6 +9,8 @@ from steelyard.core.clipping import Terms
 from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
 from steelyard.data.sealing import seal_source
 from steelyard.studies.kinds import open_study
+from steelyard.studies.train.contribution import training_contribution
+from steelyard.studies.train.task import Rows, Task
 from steelyard.testbed.provisioning import provision
 from tests.helpers import command, federation
 
@@ -165,3 +167,22 @@ def test_a_row_that_raises_is_emptied_before_it_can_slow_a_round(tmp_path):
     provision(write(tmp_path, edit=[1, 1, 1, 99]), tmp_path, tmp_path / "out")
     rows = SealedRows.load(tmp_path / "out" / "silos" / "a" / SEALED_ROWS).examples
     assert (len(rows), rows.count, rows.targets.max()) == (COUNT, COUNT - 1, 1)
+
+
+def test_a_loss_whose_type_depends_on_the_row_loses_no_other_person():
+    def loss(outputs, targets):
+        plain = torch.nn.functional.cross_entropy(outputs, targets)
+        return plain.double() if plain > 50 else plain
+
+    site = federation(
+        {"r": [{"name": "a", "people": 9}]}, {"unit": "person", "person": "id"}, loss="a:b"
+    )
+    rows, task = (
+        Rows(torch.ones(45, 1), torch.zeros(45).long()),
+        Task(lambda: torch.nn.Linear(1, 2), loss),
+    )
+    found = []
+    for rows.inputs[0] in 1, 1000:
+        own = training_contribution(site, task, rows, "a")
+        found.append(site.unit.bound(own, np.float32([0, 1, 0, 0]), Terms(1), 9))
+    assert 0 < np.linalg.norm(np.subtract(*found)) <= found[0].sensitivity

@@ -121,26 +121,34 @@ class PerExampleGradients(TimedContribution):
         self.error = isolation.error if self.raised.any() else None
 
     def made_up_seconds(self) -> float:
-        unit, count = self._model.unit, len(self._rows)
-        batches = _TIMED_HEAD_BATCHES if isinstance(self._gradients, ClosedForm) else _TIMED_BATCHES
-        sample = min(count, batches * self._size)
+        """With room to find one slot's rows, which a cloud may make raise in a user's own model."""
+        unit, count, is_ours = (
+            self._model.unit,
+            len(self._rows),
+            isinstance(self._gradients, ClosedForm),
+        )
+        sample = min(count, (_TIMED_HEAD_BATCHES if is_ours else _TIMED_BATCHES) * self._size)
         own, weights = (
             self._model.on(made_up(self._rows, sample)),
             read_parameters(self._model.module),
         )
-        terms = Terms(1, np.zeros_like(weights))
-        return (
-            least_seconds(lambda: unit.bound(own, weights, terms, sample // unit.seats))
-            * count
-            / sample
-        )
+        terms, batch = Terms(1, np.zeros_like(weights)), min(count, self._gradients.batch)
+        seconds = least_seconds(lambda: unit.bound(own, weights, terms, sample // unit.seats))
+        halvings = 0 if is_ours else (batch - 1).bit_length()
+        again = 2 * (halvings + unit.seats - 1) * batch if halvings else 0
+        return seconds * (count + again) / sample
 
 
 class ServedGradients(PerExampleGradients):
     """At a silo, whose operator should hear of rows that raise."""
 
     def batches(self, inputs: Float32) -> Iterator[Batch]:
-        yield from super().batches(inputs)
+        # Some processors are far slower on tiny numbers, which a cloud could have one row make.
+        torch.set_flush_denormal(True)
+        try:
+            yield from super().batches(inputs)
+        finally:
+            torch.set_flush_denormal(False)
         if self.error:
             log.error("rows that fail count as zero", exc_info=self.error)
 

@@ -156,7 +156,9 @@ class RowByRow:
         loss = self._loss(self._call(self._module, inputs), targets)
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         flat = torch.cat([gradient.to_dense().reshape(1, -1) for gradient in gradients], dim=1)
-        return Gradients([Piece(slice(0, flat.shape[1]), (flat,))], loss.detach().reshape(1))
+        # Of one type whichever way a row went, or joining the rows of a slot could fail.
+        piece = Piece(slice(0, flat.shape[1]), (flat.detach().float(),))
+        return Gradients([piece], loss.detach().float().reshape(1))
 
 
 RowGradients = ClosedForm | Vectorised | RowByRow
