@@ -33,7 +33,7 @@ class RosterChoice:
         self, pool: Pool, coordinator: Coordinator, directory: Directory, query: Query, now: float
     ) -> None:
         self._pool, self._coordinator, self._directory = pool, coordinator, directory
-        self._digest, self._round = query.digest, query.round
+        self._digest, self._run, self._round = query.digest, query.run, query.round
         self._training = coordinator.topology.federation.training
         self._due = now + self._training.deadline
         self._dropped: dict[str, str] = {}
@@ -80,7 +80,7 @@ class RosterChoice:
     def _exclusion(self, silo: Presence) -> str | None:
         if silo.refused == self._digest:
             return silo.refusal
-        if silo.unfinished_run:
+        if silo.unfinished_run not in (b"", self._run):  # it may have said so to another cloud
             return UNFINISHED
         if self._round <= silo.benched_until:
             return f"left out until round {silo.benched_until + 1}, as it spoiled paid rounds"
