@@ -8,7 +8,7 @@ from steelyard.config import Federation
 from steelyard.config.topology import Topology
 from steelyard.core.consent import Approval
 from steelyard.core.keys import Identity
-from steelyard.core.ledger import Ledger
+from steelyard.core.ledger import Entry, Ledger
 from steelyard.core.ledger_file import blank_ledger
 from steelyard.core.query import Contribution
 from steelyard.core.silo import Silo, Study
@@ -38,6 +38,13 @@ def with_keys(federation):
 def memory_ledger(topology, name):
     approval = Approval(STUDY, cap=topology.pool_of(name).cap)
     return Ledger(blank_ledger(topology.consent_asked_of(name), approval), Path(name))
+
+
+def spend_elsewhere(ledger, mu):
+    """Pay for a round of another study."""
+    ledger.approve(Approval(b"another study"))
+    ledger.record(b"earlier", Entry("another", b"another study", bytes(16), 1), bytes(32), mu)
+    ledger.debit(b"earlier")
 
 
 def silo_of(topology, name, identity, ledger, contribution):

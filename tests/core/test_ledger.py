@@ -5,13 +5,14 @@ from contextlib import closing
 import pytest
 
 from steelyard.config.topology import Topology
+from steelyard.core.consent import Approval
 from steelyard.core.errors import BudgetError, StorageError
 from steelyard.core.keys import Identity
-from steelyard.core.ledger import Ledger, RepeatError
+from steelyard.core.ledger import Entry, Ledger, RepeatError
 from steelyard.core.ledger_file import create_ledger, read_statement
-from tests.harness import federation_of, with_keys
+from tests.harness import STUDY, federation_of, with_keys
 
-FEDERATION, _ = with_keys(federation_of({"a": 3, "b": 2}))
+FEDERATION, IDENTITIES = with_keys(federation_of({"a": 3, "b": 2}))
 RUN, SEED = bytes(16), b"s" * 32
 
 
@@ -21,7 +22,8 @@ def asked(federation=FEDERATION, **privacy):
 
 @pytest.fixture
 def path(tmp_path):
-    create_ledger(tmp_path / "ledger.sqlite", asked())
+    IDENTITIES["a-1"].save(tmp_path / "key")
+    create_ledger(tmp_path / "ledger.sqlite", tmp_path / "key", asked(), Approval(STUDY))
     return tmp_path / "ledger.sqlite"
 
 
@@ -31,13 +33,17 @@ def ledger(path):
         yield ledger
 
 
+def entry(round):
+    return Entry("f", STUDY, RUN, round)
+
+
 def pay(ledger, round, mu):
-    ledger.record(b"%d" % round, "f", RUN, round, SEED, mu)
+    ledger.record(b"%d" % round, entry(round), SEED, mu)
     return ledger.debit(b"%d" % round)
 
 
 def test_an_upload_is_free_until_opened_and_is_charged_once(ledger):
-    ledger.record(b"c", "f", RUN, 1, SEED, 0.1)
+    ledger.record(b"c", entry(1), SEED, 0.1)
     assert ledger.spent == 0
     assert [ledger.debit(b"c"), ledger.debit(b"c")] == [SEED, SEED]
     assert 0.1**2 <= ledger.spent == pytest.approx(0.01)
@@ -48,15 +54,15 @@ def test_reading_never_changes_the_ledger(ledger, path):
     pay(ledger, 1, 0.1)
     before = path.read_bytes()
     assert read_statement(path) == read_statement(path)
-    assert ledger.can_pay(0.1)
-    assert not ledger.can_pay(1)
+    assert ledger.can_pay(STUDY, 0.1)
+    assert not ledger.can_pay(STUDY, 1)
     assert read_statement(path).spent == ledger.spent == pytest.approx(0.01)
     assert path.read_bytes() == before
 
 
 def test_uploads_that_fit_alone_cannot_all_be_opened(ledger):
     for round in 1, 2:
-        ledger.record(b"%d" % round, "f", RUN, round, SEED, 0.8 * ledger.budget)
+        ledger.record(b"%d" % round, entry(round), SEED, 0.8 * ledger.budget)
     assert ledger.debit(b"1") == SEED
     with pytest.raises(BudgetError):
         ledger.debit(b"2")
@@ -65,9 +71,9 @@ def test_uploads_that_fit_alone_cannot_all_be_opened(ledger):
 
 def test_a_context_is_built_once_and_a_round_is_paid_once(ledger):
     for context in b"first", b"second":
-        ledger.record(context, "f", RUN, 1, SEED, 0.01)
+        ledger.record(context, entry(1), SEED, 0.01)
     with pytest.raises(RepeatError):
-        ledger.record(b"first", "f", RUN, 1, SEED, 0.01)
+        ledger.record(b"first", entry(1), SEED, 0.01)
     ledger.debit(b"first")
     with pytest.raises(RepeatError):
         ledger.debit(b"second")
@@ -85,7 +91,7 @@ def test_charges_outlive_the_process_and_the_federation_file(ledger, path):
 def test_a_ledger_is_private_and_never_overwritten(path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     with pytest.raises(StorageError, match="never overwritten"):
-        create_ledger(path, asked())
+        create_ledger(path, path.with_name("key"), asked())
 
 
 SWAPPED_PEER = FEDERATION.with_silos(key={"a-2": Identity().public})

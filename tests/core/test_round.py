@@ -14,11 +14,10 @@ import pytest
 from scipy import stats
 
 from steelyard.core.accounting import mu_for
-from steelyard.core.payload import Payload
 from steelyard.core.secure_aggregation.encoding import CHECK_WORDS, SpoiledSumError
 from steelyard.core.secure_aggregation.graph import neighbours
 from steelyard.core.secure_aggregation.masks import apply_masks
-from tests.harness import InMemory, federation_of
+from tests.harness import InMemory, federation_of, spend_elsewhere
 
 SIZE = 40_000
 PLAIN = {"rounds": 1, "fill": False}
@@ -161,18 +160,21 @@ def test_a_tiny_pool_carries_the_full_noise_in_each_silo(tmp_path, members):
     assert_gaussian(release.total, np.sqrt(members) * 2 / mu_for(1, 1e-5))
 
 
-@pytest.mark.parametrize("broken", [np.full(3, 9.0), np.full(3, np.nan), np.zeros(4), SystemExit()])
-def test_a_learner_that_breaks_its_bound_sends_zeros_and_stays_in(tmp_path, broken):
-    def payload(model, terms):
+@pytest.mark.parametrize(
+    ("broken", "sent"),
+    [(np.full(3, 9.0), 3**-0.5), (np.full(3, np.nan), 0), (np.ones(4), 0), (SystemExit(), 0)],
+)
+def test_a_broken_contribution_is_clipped_or_sends_zeros_and_stays_in(tmp_path, broken, sent):
+    def whole(inputs):
         if isinstance(broken, BaseException):
             raise broken
-        return Payload(broken)
+        return broken
 
     federation = federation_of({"r": 1}, {"rounds": 1}, epsilon=1000)
     world = InMemory(federation, {"r-1": np.ones(3, np.float32)}, tmp_path)
-    world.contributions["r-1"].payload = payload
+    world.contributions["r-1"].whole = whole
     release = world.run().coordinator.releases[0]["r"]
-    assert release.total == pytest.approx(np.zeros(3), abs=6 * release.sigma)
+    assert release.total == pytest.approx(np.full(3, sent), abs=6 * release.sigma)
 
 
 def test_an_absent_silo_leaves_the_others_their_full_guarantee(tmp_path):
@@ -211,8 +213,7 @@ def test_the_report_counts_what_an_exhausted_silo_spent_in_earlier_runs(tmp_path
     world = InMemory(federation, directions(federation.silos, 1), tmp_path, absent=["r-1"])
     ledger = world.ledgers["r-1"]
     ledger.agree_to(dataclasses.replace(ledger.consent, budget=mu_for(9, 1e-5)))
-    ledger.record(b"earlier", "another", bytes(16), 1, bytes(32), mu_for(8, 1e-5))
-    ledger.debit(b"earlier")
+    spend_elsewhere(ledger, mu_for(8, 1e-5))
     world.start_silo("r-1")
     entry = world.run().cloud.history.last
     assert (entry["silos"], entry["epsilon"]) == (2, pytest.approx(8))

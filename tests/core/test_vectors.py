@@ -6,6 +6,7 @@ import pytest
 from steelyard.core.clipping import UNIT_NORM, Clipping, Terms
 from steelyard.core.payload import BLOCK, Payload
 from steelyard.core.secure_aggregation.encoding import Encoding
+from steelyard.core.units import WholeSilo
 from steelyard.wire.streaming import chunk_frames, region_chunk_bytes
 from steelyard.wire.v1.round_pb2 import Chunk, Order, Report
 
@@ -25,15 +26,16 @@ def test_a_payload_is_the_update_clipped_whole_in_float64(clipping, size, magnit
     expected = UNIT_NORM * (1 - clipping.share) ** 0.5 * body / length
     if clipping.share:
         measured = min(1, gap @ gap / terms.spread**2)
-        expected = np.append(expected, clipping.disagreement_scale * (2 * measured - 1))
+        expected = np.append(expected, clipping.disagreement_scale * measured)
 
-    payload = clipping.payload(update, terms)
+    unit = WholeSilo(clipping)
+    payload = unit.clip(update, terms)
     np.testing.assert_allclose(payload, expected, rtol=1e-10)
-    np.testing.assert_array_equal(payload, clipping.payloads(update[None], terms)[0])
+    np.testing.assert_array_equal(payload, unit.clip_each(update[None], terms)[0])
     np.testing.assert_allclose(np.concatenate([*payload.blocks(7)]), 7 * expected, rtol=1e-10)
     assert len(payload) == len(expected)
-    assert payload.squared_norm() == pytest.approx(expected @ expected, rel=1e-10)
-    assert payload.squared_norm() < 1
+    assert np.linalg.norm(np.asarray(payload)[:size]) ** 2 < 1 - clipping.share
+    assert np.linalg.norm(payload) < clipping.longest
 
 
 @pytest.mark.parametrize("clipping", CLIPPINGS)
@@ -41,13 +43,14 @@ def test_a_payload_is_the_update_clipped_whole_in_float64(clipping, size, magnit
 def test_one_bad_value_in_the_last_block_zeroes_the_whole_update(clipping, bad):
     update = np.ones(BLOCK + 1, np.float32)
     update[-1] = bad
-    zero = clipping.payload(np.zeros_like(update), Terms(1))
-    np.testing.assert_array_equal(clipping.payload(update, Terms(1)), zero)
+    unit = WholeSilo(clipping)
+    zero = unit.clip(np.zeros_like(update), Terms(1))
+    np.testing.assert_array_equal(unit.clip(update, Terms(1)), zero)
 
 
 def test_every_block_and_the_tail_get_noise_of_their_own():
     encoding = Encoding.choose(1, 1, 1.0)
-    payload = Payload(np.zeros(2 * BLOCK, np.float32), tail=(0.0,) * BLOCK)
+    payload = Payload(2, np.zeros(2 * BLOCK, np.float32), tail=(0.0,) * BLOCK)
     parts = encoding.decode(encoding.encode(payload, 1)).reshape(3, BLOCK)
     # Seven standard errors, of a variance, which is the wider.
     np.testing.assert_allclose(np.cov(parts), np.eye(3), atol=7 * (2 / BLOCK) ** 0.5)

@@ -6,13 +6,12 @@ import shutil
 import numpy as np
 import pytest
 
-from steelyard.core.errors import InputError, StorageError
-from steelyard.core.silo import RefusedError
-from steelyard.wire.v1.round_pb2 import Reason
+from steelyard.core.errors import BudgetError, InputError, StorageError
+from steelyard.core.silo import Reason, RefusedError
 from steelyard_services.cloud.pool_round import Step
 from tests.faults.rig.memory import DEADLINE, GRACE, Federated
 from tests.faults.rig.service import LIFELINE, Gate, Trap
-from tests.harness import Link
+from tests.harness import Link, spend_elsewhere
 
 HAND_OVERS = 4  # seconds: the fake clock may move once between one step and the next
 
@@ -56,8 +55,7 @@ def test_a_third_of_the_silos_coming_and_going_leave_the_others_training(tmp_pat
 def test_a_silo_that_has_spent_its_budget_elsewhere_leaves_the_others_training(tmp_path):
     run = Federated(tmp_path, {"a": 3}, quorum=1)
     ledger = run.ledgers["a-1"]
-    ledger.record(b"c", "another", bytes(16), 1, bytes(32), ledger.budget * (1 - 1e-9))
-    ledger.debit(b"c")
+    spend_elsewhere(ledger, ledger.budget * (1 - 1e-9))
     assert run.finish().turnout == [2, 2, 2]
     assert run.entries[0]["pools"]["a"]["left_out"] == "a-1: its budget cannot pay"
 
@@ -89,13 +87,13 @@ def test_a_silo_that_a_round_needs_is_asked_again_after_a_refusal(tmp_path, monk
     run = Federated(tmp_path, {"a": 2}, quorum=1)
     monkeypatch.setattr(run.ledgers["a-1"], "record", full)
     run.run(lambda: run.now > 5 * DEADLINE)
-    assert run.cloud.waiting_for == "pool a (a-1: its ledger cannot be written)"
+    assert run.cloud.waiting_for == "pool a (a-1: its ledger cannot be written, or lacks charges)"
     assert run.cloud.is_refused
     monkeypatch.undo()
     assert run.finish().turnout == [2, 2, 2]
 
 
-@pytest.mark.parametrize("step", ["train", "upload"])
+@pytest.mark.parametrize("step", ["query", "upload"])
 @pytest.mark.parametrize("comeback", ["start_silo", "redial"])
 @pytest.mark.parametrize("period", [1, DEADLINE - 2])
 def test_a_silo_that_keeps_coming_back_cannot_hold_a_step_past_its_deadline(
@@ -147,7 +145,7 @@ def test_attempts_are_capped_and_use_up_no_round(tmp_path, monkeypatch):
             monkeypatch.setattr(silo, "upload", refuse)
 
     def refuse(order):
-        raise RefusedError(Reason.REASON_LEDGER)
+        raise RefusedError(Reason.LEDGER)
 
     run.run(lambda: lose_another() or run.now > 0)
     assert "10 attempts each lost a silo" in run.cloud.waiting_for
@@ -187,8 +185,8 @@ def test_real_processes_go_on_without_a_dead_region_and_a_stuck_silo(new_cluster
         new_cluster({"a": 3, "b": 1}, deadline=8, grace=1, rounds=2),
         Gate(tmp_path / "g"),
     )
-    cluster.start("a-1", Trap("before", "steelyard.core.silo.Silo.train", stuck))
-    cluster.start("b", Trap("before", "steelyard_services.aggregator.machine.Aggregator._store"))
+    cluster.start("a-1", Trap("before", "steelyard.core.silo.Silo.answer", stuck))
+    cluster.start("b", Trap("before", "steelyard.wire.incoming.IncomingQuery.store"))
     cluster.start_rest("cloud")
     for silo in cluster.silos:
         cluster.wait_for_line(silo, "dialling")
@@ -200,11 +198,23 @@ def test_real_processes_go_on_without_a_dead_region_and_a_stuck_silo(new_cluster
     assert "b-1: its aggregator is missing" in cluster.log("cloud")
 
 
+def change_the_model(cluster, name):
+    task = cluster.bundle(name).folder / "task.py"
+    task.write_text(task.read_text().replace("Linear(100", "Linear(99"))
+
+
 def test_under_up_a_run_that_every_silo_refuses_ends_with_the_reason(new_cluster):
     cluster = new_cluster({"a": 1})
-    task = cluster.bundle("a-1").folder / "task.py"
-    task.write_text(task.read_text().replace("Linear(100", "Linear(99"))
+    change_the_model(cluster, "cloud")
     cluster.start("cloud", options=["--lifeline", LIFELINE])
     cluster.start_rest()
     assert cluster.exit_code("cloud") == InputError.exit_code
-    cluster.wait_for_line("cloud", "a-1: the model is not its task's")
+    cluster.wait_for_line("cloud", "a-1: it has not approved this study")
+
+
+def test_a_silo_whose_own_task_has_changed_does_not_start(new_cluster):
+    cluster = new_cluster({"a": 1})
+    change_the_model(cluster, "a-1")
+    cluster.start("a-1")
+    assert cluster.exit_code("a-1") == BudgetError.exit_code
+    cluster.wait_for_line("a-1", "has not approved the study")

@@ -37,8 +37,8 @@ def test_random_bytes_spoil_only_that_pools_round_and_visibly(tmp_path, caplog, 
 def test_poison_is_limited_only_by_the_norm_of_the_sum(tmp_path, length, released):
     """An honest update has length 1, and three of them have at most 3."""
     run = Federated(tmp_path, {"a": 3}, privacy={"epsilon": 1000}, rounds=1)
-    for learner in run.contributions.values():
-        learner.update = np.zeros(run.parameters)
+    for contribution in run.contributions.values():
+        contribution.update = np.zeros(run.parameters)
 
     def poison(words):
         steps = length * run.cloud.pools["a"].attempt.encoding.scale / np.sqrt(run.parameters)

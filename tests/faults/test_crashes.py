@@ -14,6 +14,7 @@ SILO = "steelyard.core.silo.Silo"
 LEDGER = "steelyard.core.ledger.Ledger"
 AGGREGATOR = "steelyard_services.aggregator.machine.Aggregator"
 CLOUD = "steelyard_services.cloud"
+STORE_CHUNK = "steelyard.wire.incoming.IncomingQuery.store"
 ADD_CHUNK = "steelyard.wire.streaming.RunningSum.add"
 NEXT_FRAME = "steelyard.wire.streaming.Outbox.pop"
 
@@ -24,8 +25,8 @@ def is_a_later_chunk(frame):
 
 KILLS = {
     "a-1": {
-        "within the model": Trap("after", "steelyard.wire.incoming.IncomingModel.store"),
-        "after training": Trap("after", f"{SILO}.train"),
+        "within the model": Trap("after", STORE_CHUNK),
+        "after training": Trap("after", f"{SILO}.answer"),
         "before recording": Trap("before", f"{LEDGER}.record"),
         "after recording": Trap("after", f"{LEDGER}.record"),
         "within the upload": Trap("after", NEXT_FRAME, returning=is_a_later_chunk),
@@ -34,7 +35,7 @@ KILLS = {
         "after the debit": Trap("after", f"{LEDGER}.debit"),
     },
     "a": {
-        "within the model": Trap("after", f"{AGGREGATOR}._store"),
+        "within the model": Trap("after", STORE_CHUNK),
         "while silos train": Trap("after", f"{AGGREGATOR}._answered"),
         "at the roster": Trap("after", f"{AGGREGATOR}._collect"),
         "within an upload": Trap("after", ADD_CHUNK),
@@ -56,7 +57,7 @@ KILLS = {
         ),
         "saving the checkpoint": Trap("before", "os.fsync", within="save_checkpoint"),
         "after the checkpoint": Trap("after", f"{CLOUD}.checkpoint.Store.save_checkpoint"),
-        "before the model": Trap("before", f"{CLOUD}.outputs.Outputs.publish_all"),
+        "before the model": Trap("before", f"{CLOUD}.publisher.Publisher.publish_all"),
     },
 }
 
@@ -99,7 +100,7 @@ def test_a_silo_lost_for_good_in_the_opening_costs_its_pool_one_reported_round(n
 
 def test_a_power_cut_loses_no_pool_that_had_paid_and_was_waiting(new_cluster, tmp_path):
     cluster, slow = new_cluster(), Gate(tmp_path / "gate")
-    cluster.start("b-1", Trap("before", f"{SILO}.train", slow))
+    cluster.start("b-1", Trap("before", f"{SILO}.answer", slow))
     cluster.start_rest()
     cluster.wait(lambda: slow.reached() and list(cluster.out.glob("sum-*")))
     cluster.close()

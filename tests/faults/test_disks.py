@@ -12,14 +12,15 @@ import pytest
 import safetensors.numpy
 
 from steelyard.config.topology import Topology
+from steelyard.core.consent import Approval
 from steelyard.core.errors import InputError, StorageError
-from steelyard.core.ledger import FORMAT, Ledger
-from steelyard.core.ledger_file import create_ledger, read_statement
-from steelyard.membership.bundle import LEDGER
+from steelyard.core.ledger import Entry, Ledger
+from steelyard.core.ledger_file import FORMAT, create_ledger, read_statement
+from steelyard.membership.bundle import IDENTITY, LEDGER
 from steelyard_services.cloud.checkpoint import CHECKPOINT, HISTORY, JOURNAL, Store
 from tests.faults.rig.memory import Federated
 from tests.faults.rig.service import Trap, fill_disk
-from tests.harness import federation_of, with_keys
+from tests.harness import STUDY, federation_of, with_keys
 
 SILO = "steelyard.core.silo.Silo"
 CHARGES = 40
@@ -27,15 +28,16 @@ NOBODY = 65534
 
 
 def pay(ledger, round):
-    ledger.record(b"%d" % round, "f", bytes(16), round, bytes(32), 0.001)
+    ledger.record(b"%d" % round, Entry("f", STUDY, bytes(16), round), bytes(32), 0.001)
     return ledger.debit(b"%d" % round)
 
 
 @pytest.fixture
 def path(tmp_path):
-    federation, _ = with_keys(federation_of({"a": 2}))
-    path = tmp_path / LEDGER
-    create_ledger(path, Topology(federation).consent_asked_of("a-1"))
+    federation, identities = with_keys(federation_of({"a": 2}))
+    path, key = tmp_path / LEDGER, tmp_path / IDENTITY
+    identities["a-1"].save(key)
+    create_ledger(path, key, Topology(federation).consent_asked_of("a-1"), Approval(STUDY))
     with closing(Ledger.open(path)) as ledger:
         for round in range(CHARGES):
             pay(ledger, round)
@@ -78,7 +80,7 @@ def test_a_ledger_from_a_newer_release_is_refused_and_left_alone(path):
 @pytest.mark.parametrize("swap", ["deleted", "replaced"])
 def test_a_ledger_that_is_taken_away_while_in_use_opens_nothing(path, swap):
     with closing(Ledger.open(path)) as ledger:
-        ledger.record(b"c", "f", bytes(16), 99, bytes(32), 0.001)
+        ledger.record(b"c", Entry("f", STUDY, bytes(16), 99), bytes(32), 0.001)
         content = path.read_bytes()
         path.unlink()
         if swap == "replaced":
@@ -113,14 +115,14 @@ def test_a_read_only_ledger_is_refused_and_not_called_damaged(path):
     assert "that this user may write to it" in error.splitlines()[-1]
 
 
-PAY_FOR_EVER = """
+PAY_FOR_EVER = f"""
 import itertools, os, sys, pathlib
-from steelyard.core.ledger import Ledger
+from steelyard.core.ledger import Entry, Ledger
 for line in sys.stdin:
     if os.fork() == 0:
         ledger = Ledger.open(pathlib.Path(sys.argv[1]))
         for round in itertools.count(int(line)):
-            ledger.record(b"%d" % round, "f", bytes(16), round, bytes(32), 1e-4)
+            ledger.record(b"%d" % round, Entry("f", {STUDY}, bytes(16), round), bytes(32), 1e-4)
             ledger.debit(b"%d" % round)
             os.write(1, b"%d %d\\n" % (os.getpid(), round))
     os.wait()

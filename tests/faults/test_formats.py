@@ -10,13 +10,13 @@ import pytest
 
 from steelyard.config import load_federation
 from steelyard.config.topology import Topology
-from steelyard.core import ledger
+from steelyard.core import ledger, ledger_file
 from steelyard.membership.bundle import FEDERATION, LEDGER
 from steelyard.studies.train.server.coordinator import TrainingCoordinator
 from steelyard_services.cloud import checkpoint
 from steelyard_services.cloud.machine import Cloud
 from tests.faults.formats.freeze import EXPECTED, UNOPENED
-from tests.harness import LAYOUT
+from tests.harness import LAYOUT, STUDY
 
 
 def thawed(name, tmp_path):
@@ -25,14 +25,14 @@ def thawed(name, tmp_path):
     return folder, topology, json.loads((folder / EXPECTED).read_text())
 
 
-@pytest.mark.parametrize("version", range(1, ledger.FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, ledger_file.FORMAT + 1))
 def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(tmp_path, version):
     folder, topology, expected = thawed(f"ledger-{version}", tmp_path)
     with closing(ledger.Ledger.open(folder / LEDGER)) as opened:
         opened.limit_to(topology.consent_asked_of("a-1"))
         assert opened.spent == expected["spent"]
         assert opened.debit(UNOPENED) == bytes(range(32))
-    statement = ledger.read_statement(folder / LEDGER)
+    statement = ledger_file.read_statement(folder / LEDGER)
     assert [charge.round for charge in statement.charges] == [1, 2, 1]
     assert statement.spent == pytest.approx(expected["spent"] + 0.1**2)
 
@@ -41,12 +41,10 @@ def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(t
 @pytest.mark.parametrize("version", range(1, checkpoint.FORMAT + 1))
 def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
     folder, topology, expected = thawed(f"checkpoint-{version}-{schedule}", tmp_path)
-    coordinator, now = (
-        TrainingCoordinator(topology, np.zeros(len(expected["model"]), np.float32)),
-        0,
-    )
+    model, now = np.zeros(len(expected["model"]), np.float32), 0
+    coordinator = TrainingCoordinator(topology, model, layout=LAYOUT)
     store = checkpoint.Store(folder, topology)
-    cloud = Cloud(coordinator, LAYOUT, lambda model: None, store, lambda: now)
+    cloud = Cloud(coordinator, STUDY, store, lambda: now)
     assert coordinator.server.model.tolist() == expected["model"]
     assert cloud.directory.spent[topology.pool_of("a-1")][0] == pytest.approx(expected["spent"])
     for now in 0, 10**6:  # noqa: B007
@@ -62,10 +60,8 @@ def test_a_run_that_was_made_under_other_defaults_opens_whole(tmp_path, state, d
     """Format 1 had equal weights and 10 rounds under `unit: record` too."""
     folder, topology, expected = thawed(f"checkpoint-1-record-{state}", tmp_path)
     for _ in "migrated", "opened again":
-        coordinator = TrainingCoordinator(topology, np.zeros(50, np.float32))
-        cloud = Cloud(
-            coordinator, LAYOUT, lambda _: None, checkpoint.Store(folder, topology), float
-        )
+        coordinator = TrainingCoordinator(topology, np.zeros(50, np.float32), layout=LAYOUT)
+        cloud = Cloud(coordinator, STUDY, checkpoint.Store(folder, topology), float)
         assert coordinator.server.model.tolist() == expected["model"]
         assert [entry["round"] for entry in cloud.history] == list(range(1, done + 1))
         assert cloud.directory.spent[topology.pools[0]][1] == pytest.approx(expected["spent"])

@@ -7,7 +7,7 @@ from steelyard.testbed.provisioning import free_ports
 from steelyard.wire.streaming import CHUNK_BYTES
 from tests.faults.rig.service import Gate, Trap
 
-TRAIN = "steelyard.core.silo.Silo.train"
+TRAIN = "steelyard.core.silo.Silo.answer"
 
 
 def test_200_ms_of_delay_on_every_link_costs_only_time(new_cluster, new_proxy):

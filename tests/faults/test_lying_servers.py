@@ -9,9 +9,10 @@ import pytest
 from steelyard.core import ledger as ledgers
 from steelyard.core.errors import BudgetError
 from steelyard.core.keys import ExchangeKey, Identity
-from steelyard.core.silo import MIN_NOISE, Silo
+from steelyard.core.silo import MIN_NOISE
 from steelyard.wire.v1.round_pb2 import Reason
 from tests.faults.rig.liar import COLLUDER, HONEST, NOISE, PARAMETERS, Liar
+from tests.harness import silo_of
 
 EVERYONE = [0, 1, 2, 3, 4]
 NOT_A_SIZE = [math.nan, math.inf, -math.inf, 0.0, -1.0, 1e300, 1e-300]
@@ -49,11 +50,11 @@ def test_the_truth_shows_only_the_whole_sum_with_all_the_noise_that_was_charged(
     [
         {"noise": NOISE * 1.001},
         {"number": 2},
-        {"train": {"model": 1.0}},
-        {"train": {"radius": 2.0}},
-        {"train": {"round": 2}},
-        {"train": {"run": b"another run 1234"}},
-        {"train": {"reference": 1.0}},
+        {"query": {"model": 1.0}},
+        {"query": {"radius": 2.0}},
+        {"query": {"round": 2}},
+        {"query": {"run": b"another run 1234"}},
+        {"query": {"reference": 1.0}},
         {"roster": [0, 1, 2, 4]},
     ],
     ids=str,
@@ -92,17 +93,15 @@ def test_a_roster_with_duplicates_or_strangers_or_without_the_silo_is_refused(li
 
 def forged_keys(liar):
     federation = liar.topology.federation
-    elsewhere = federation.changed(name="another")
+    keyring, elsewhere = federation.keyring, federation.changed(name="another").keyring
     return {
         "swapped": {"a-2": liar.keys["a-3"], "a-3": liar.keys["a-2"]},
         "the colluder's": {"a-2": liar.keys[COLLUDER]},
-        "signed by a stranger": {"a-2": ExchangeKey(federation, "a-2", Identity())},
-        "signed by the colluder": {
-            "a-2": ExchangeKey(federation, "a-2", liar.identities[COLLUDER])
-        },
+        "signed by a stranger": {"a-2": ExchangeKey(keyring, "a-2", Identity())},
+        "signed by the colluder": {"a-2": ExchangeKey(keyring, "a-2", liar.identities[COLLUDER])},
         "from another federation": {"a-2": ExchangeKey(elsewhere, "a-2", liar.identities["a-2"])},
-        "from another pool": {"a-2": ExchangeKey(federation, "b-1", liar.identities["b-1"])},
-        "its own earlier one": {"a-1": ExchangeKey(federation, "a-1", liar.identities["a-1"])},
+        "from another pool": {"a-2": ExchangeKey(keyring, "b-1", liar.identities["b-1"])},
+        "its own earlier one": {"a-1": ExchangeKey(keyring, "a-1", liar.identities["a-1"])},
     }
 
 
@@ -158,19 +157,22 @@ def test_noise_radius_and_spread_out_of_range_are_refused(liar, value):
     order.noise = value
     assert liar.refusal("a-1", order) == Reason.REASON_TERMS
     for term in "radius", "spread":
-        assert liar.train("a-1", **{term: value}).refusal.reason == Reason.REASON_TERMS
+        assert liar.query("a-1", **{term: value}).refusal.reason == Reason.REASON_TERMS
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 3e38, -1e13])
 @pytest.mark.parametrize("vector", ["model", "reference"])
 def test_a_vector_that_is_not_finite_and_bounded_never_reaches_the_data(liar, vector, value):
-    assert liar.train("a-1", **{vector: value}).refusal.reason == Reason.REASON_MODEL
+    assert liar.query("a-1", **{vector: value}).refusal.reason == Reason.REASON_MODEL
     assert liar.contributions["a-1"].calls == 0
 
 
 @pytest.mark.parametrize("parameters", [0, PARAMETERS + 1, 2**60])
-def test_another_model_is_refused_before_any_of_it_is_stored(liar, parameters):
-    assert liar.train("a-1", parameters=parameters).refusal.reason == Reason.REASON_MODEL
+@pytest.mark.parametrize("sizes", [["inputs"], ["length"], ["inputs", "length"]], ids=str)
+def test_another_model_is_refused_before_any_of_it_is_stored(liar, sizes, parameters):
+    assert (
+        liar.query("a-1", **dict.fromkeys(sizes, parameters)).refusal.reason == Reason.REASON_MODEL
+    )
 
 
 def test_too_little_noise_is_refused(liar):
@@ -181,10 +183,10 @@ def test_too_little_noise_is_refused(liar):
 def endless_runs(liar, noise):
     """How many rounds a silo opens, if every one is said to be of a new run."""
     for count in range(1000):
-        train = {"run": count.to_bytes(16)}
-        if liar.train("a-1", **train).HasField("refusal"):
+        query = {"run": count.to_bytes(16)}
+        if liar.query("a-1", **query).HasField("refusal"):
             return count
-        attempt = liar.attempt(roster=[0], noise=noise, train=train)
+        attempt = liar.attempt(roster=[0], noise=noise, query=query)
         if liar.refusal("a-1", liar.order(attempt)):
             return count
         assert len(liar.open("a-1", attempt.context)) == 32
@@ -192,7 +194,7 @@ def endless_runs(liar, noise):
 
 
 def test_rounds_without_end_stop_at_the_budget(liar):
-    assert liar.train("a-1", round=11).refusal.reason == Reason.REASON_TERMS
+    assert liar.query("a-1", round=11).refusal.reason == Reason.REASON_TERMS
     assert endless_runs(liar, NOISE) == int((liar.ledgers["a-1"].budget * NOISE / 2) ** 2)
 
 
@@ -213,4 +215,6 @@ def test_uploads_that_are_never_opened_do_not_pile_up(liar):
 def test_a_file_with_a_bigger_budget_is_refused(liar):
     richer = type(liar.topology)(liar.topology.federation.changed(privacy={"epsilon": 2}))
     with pytest.raises(BudgetError, match="raises epsilon from 1 to 2"):
-        Silo(richer, "a-1", liar.identities["a-1"], liar.ledgers["a-1"], liar.contributions["a-1"])
+        silo_of(
+            richer, "a-1", liar.identities["a-1"], liar.ledgers["a-1"], liar.contributions["a-1"]
+        )

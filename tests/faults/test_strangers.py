@@ -17,12 +17,13 @@ from steelyard.runtime.throttle import BURST, SECONDS_PER_LINE
 from steelyard.wire.certificates import Authority, Credentials, new_tls_key, pem
 from steelyard.wire.links import MOST_CALLS
 from steelyard.wire.streaming import CHUNK_BYTES
-from steelyard.wire.v1.round_pb2 import Chunk, Hello, Member, Open, Order, Report, Status
+from steelyard.wire.v1.round_pb2 import Chunk, Hello, Member, Open, Order, Query, Report, Status
 from tests.faults.rig.cluster import Cluster
 from tests.faults.rig.raw import dialled, hello, posing_as
 
 Code = grpc.StatusCode
 MIB = 1 << 20
+HUGE = {"inputs": 2**30, "length": 2**30}
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_only_a_current_certificate_of_this_federation_gets_in(servers, server, 
     member, ours = servers.members[caller], found_authority(servers.out / "authority")
     greeting = hello(servers.federation)
     with dialled(servers, server, issued(ours, member), [greeting]) as call:
-        assert Order.FromString(next(call)).HasField("train")
+        assert Order.FromString(next(call)).HasField("query")
     for stranger in [
         None,
         Credentials(b"", None, None),
@@ -119,7 +120,7 @@ def test_a_new_link_ends_the_one_that_a_member_abandoned(servers):
     with dialled(servers, "a", credentials, [greeting]) as old:
         next(old)
         with dialled(servers, "a", credentials, [greeting]) as new:
-            assert Order.FromString(next(new)).HasField("train")
+            assert Order.FromString(next(new)).HasField("query")
             list(old)
             assert (old.code(), new.done()) == (Code.OK, False)
 
@@ -156,12 +157,13 @@ def test_a_member_cannot_flood_a_servers_log(servers):
 def test_a_lying_server_cannot_grow_a_silos_memory_disk_or_log(new_cluster):
     cluster, sizes, done = new_cluster(), [], Event()
     folder, started = cluster.bundle("a-1").folder, time.monotonic()
+    study = cluster.statement("a-1").approvals[0].study
 
     def flood(reports, call):
         next(reports)
         for number in range(1500):
             order = [Order(open=Open(context=os.urandom(32 if number % 10 else MIB // 2))), Order()]
-            order[1].train.run, order[1].train.parameters = os.urandom(16), 2**30
+            order[1].query.CopyFrom(Query(study=study, run=os.urandom(16), **HUGE))
             yield order[number % 2].SerializeToString()
             assert Report.FromString(next(reports)).HasField("refusal")
             if number in (100, 1499):
@@ -187,9 +189,7 @@ def test_a_lying_cloud_cannot_grow_an_aggregators_memory(new_cluster):
     def crumbs(reports, call):
         """A huge model a byte at a time, each byte padded with a field that nobody knows."""
         calls.append(call)
-        order = Order()
-        order.train.digest, order.train.parameters = bytes(32), 2**30
-        yield order.SerializeToString()
+        yield Order(query=Query(digest=bytes(32), **HUGE)).SerializeToString()
         padding = b"\x7a\x80\x80\x20" + bytes(MIB // 2)
         sizes.append(resident(cluster, "a"))
         for offset in range(500):

@@ -10,7 +10,7 @@ from steelyard.report.wording import describe_participation
 from steelyard_services.cloud.pool_round import Step
 from tests.faults.rig.memory import DEADLINE, Federated
 from tests.faults.rig.service import Trap
-from tests.harness import Link
+from tests.harness import Link, spend_elsewhere
 from tests.processes import report_in
 
 
@@ -66,8 +66,7 @@ def test_it_is_weight_that_counts_and_not_heads(tmp_path):
 
 
 def spend(ledger, share):
-    ledger.record(b"c", "another", bytes(16), 1, bytes(32), ledger.budget * share**0.5)
-    ledger.debit(b"c")
+    spend_elsewhere(ledger, ledger.budget * share**0.5)
 
 
 def test_weight_that_cannot_pay_is_not_waited_for(tmp_path):
@@ -129,6 +128,18 @@ def test_silos_keep_their_budgets_for_a_run_that_is_unfinished(tmp_path):
     assert spent(run) == before
     run.start_cloud(tmp_path / "first")
     assert run.finish().turnout == [3] * 5
+    for ledger in run.ledgers.values():
+        assert np.sqrt(ledger.spent) == pytest.approx(ledger.budget)
+
+
+def test_a_run_that_another_interrupted_amid_a_round_is_not_taken_for_that_other(tmp_path):
+    run = Federated(tmp_path / "first", {"a": 2, "b": 1}, rounds=5)
+    run.run(lambda: all(own.calls == 3 for own in run.contributions.values()))
+    run.start_cloud(tmp_path / "second")
+    run.run(lambda: run.now > 2 * DEADLINE)
+    run.start_cloud(tmp_path / "first")
+    assert run.finish().turnout[3:] == [3, 3]
+    assert "another run" not in str(run.entries)
     for ledger in run.ledgers.values():
         assert np.sqrt(ledger.spent) == pytest.approx(ledger.budget)
 

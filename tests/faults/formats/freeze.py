@@ -8,10 +8,12 @@ import tempfile
 from pathlib import Path
 
 from steelyard.config import render_federation
-from steelyard.core import ledger
+from steelyard.core import ledger_file
+from steelyard.core.ledger import Entry
 from steelyard.membership.bundle import FEDERATION, LEDGER
 from steelyard_services.cloud import checkpoint
 from tests.faults.rig.memory import Federated
+from tests.harness import STUDY
 
 EXPECTED = "expected.json"
 UNOPENED = b"an upload that was not opened"
@@ -35,7 +37,7 @@ def freeze_ledger(folder):
         run.run(lambda: len(run.turnout) == 2)
     folder.mkdir()
     silo = run.ledgers["a-1"]
-    silo.record(UNOPENED, run.federation.name, bytes(16), 1, bytes(range(32)), 0.1)
+    silo.record(UNOPENED, Entry(run.federation.name, STUDY, bytes(16), 1), bytes(range(32)), 0.1)
     (folder / LEDGER).write_bytes(silo._connection.serialize())
     (folder / FEDERATION).write_text(render_federation(run.federation))
     (folder / EXPECTED).write_text(json.dumps({"spent": silo.spent}) + "\n")
@@ -47,5 +49,5 @@ if __name__ == "__main__":
         name = f"checkpoint-{checkpoint.FORMAT}-{schedule}"
         if not (here / name).exists():
             freeze_run(here / name, schedule=schedule)
-    if not (folder := here / f"ledger-{ledger.FORMAT}").exists():
+    if not (folder := here / f"ledger-{ledger_file.FORMAT}").exists():
         freeze_ledger(folder)

@@ -24,8 +24,9 @@ _FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     "dp_accounting",
     "steelyard.studies.train.contribution",
+    "steelyard.studies.train.model.building",
     "steelyard.studies.train.model.model_file",
-    "steelyard.studies.train.rows",
+    "steelyard.studies.train.server.scoring",
     "steelyard_cli.commands.aggregator",
     "steelyard_cli.commands.client",
     "steelyard_cli.commands.cloud",

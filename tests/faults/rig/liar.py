@@ -3,32 +3,46 @@
 import numpy as np
 
 from steelyard.config.topology import Topology
-from steelyard.core.query import vector_hash
+from steelyard.core.clipping import Terms
+from steelyard.core.query import Query
 from steelyard.core.secure_aggregation.context import Attempt
 from steelyard.core.secure_aggregation.encoding import word_type
 from steelyard.core.secure_aggregation.graph import neighbours
 from steelyard.core.secure_aggregation.masks import apply_masks, pair_seed
-from steelyard.core.silo import Silo
-from steelyard.wire.orders import train_digest, upload_message
+from steelyard.wire.orders import query_message, upload_message
 from steelyard.wire.streaming import Outbox, chunk_frames
-from steelyard.wire.v1.round_pb2 import Open, Order, Report, Train
-from steelyard_client.uplink import Uplink
-from tests.harness import LAYOUT, FixedLearner, federation_of, memory_ledger, with_keys
+from steelyard.wire.v1.round_pb2 import Open, Order, Report
+from tests.harness import (
+    LAYOUT,
+    STUDY,
+    FixedUpdate,
+    federation_of,
+    memory_ledger,
+    uplink_of,
+    with_keys,
+)
 
 HONEST, COLLUDER = ("a-1", "a-2", "a-3", "a-4"), "a-5"
 PARAMETERS = 10_000
 NOISE = 30.0
 
 
-def train_orders(size, model=0.0, reference=None, **fields):
-    """A Train and its chunks, for vectors of one value throughout."""
-    vectors = [
-        np.full(size, value, np.float32) for value in (model, reference) if value is not None
+def query_orders(size, model=0.0, reference=None, *, radius=1, spread=2, **fields):
+    """A Query and its chunks, for vectors of one value throughout."""
+    inputs, reference = (
+        None if value is None else np.full(size, value, np.float32) for value in (model, reference)
+    )
+    sizes = {key: fields.pop(key) for key in ("inputs", "length") if key in fields}
+    usual = {"study": STUDY, "run": bytes(16), "round": 1, "layout": LAYOUT}
+    query = Query(**usual | fields, inputs=inputs, terms=Terms(radius, reference, spread))
+    header = query_message(query, size)
+    for key, claimed in sizes.items():
+        setattr(header, key, claimed)
+    vectors = [vector for vector in (inputs, reference) if vector is not None]
+    return [
+        Order(query=header),
+        *map(Order.FromString, chunk_frames(Order, header.digest, vectors)),
     ]
-    usual = {"run": bytes(16), "round": 1, "parameters": size, "layout": LAYOUT}
-    train = Train(**usual | {"radius": 1, "spread": 2, "has_reference": len(vectors) > 1} | fields)
-    train.digest = train_digest(train, *map(vector_hash, [*vectors, None][:2]))
-    return [Order(train=train), *map(Order.FromString, chunk_frames(Order, train.digest, vectors))]
 
 
 class Liar:
@@ -37,17 +51,15 @@ class Liar:
         self.topology = Topology(federation)
         self.pool = self.topology.pool_of(COLLUDER)
         self.ledgers = {name: memory_ledger(self.topology, name) for name in self.pool.silos}
-        self.contributions = {
-            n: FixedLearner(federation, np.ones(PARAMETERS)) for n in self.pool.silos
-        }
-        self.uplinks, self.keys, self._trains = {}, {}, {}
+        self.contributions = {n: FixedUpdate(np.ones(PARAMETERS)) for n in self.pool.silos}
+        self.uplinks, self.keys, self._queries = {}, {}, {}
         for name in self.pool.silos:
             self.restart(name)
 
     def restart(self, name):
         parts = self.identities[name], self.ledgers[name], self.contributions[name]
-        silo = Silo(self.topology, name, *parts)
-        self.uplinks[name], self.keys[name] = Uplink(silo), silo.key
+        self.uplinks[name] = uplink_of(self.topology, name, *parts)
+        self.keys[name] = self.uplinks[name].silo.key
         self.uplinks[name].connect(Outbox())
         self.uplinks[name].outbox.pop()
 
@@ -62,18 +74,18 @@ class Liar:
             job.answer(job.run())
         return [Report.FromString(frame) for frame in iter(uplink.outbox.pop, None)]
 
-    def train(self, name, **terms):
-        (report,) = self.tell(name, *train_orders(PARAMETERS, **terms))
+    def query(self, name, **terms):
+        (report,) = self.tell(name, *query_orders(PARAMETERS, **terms))
         return report
 
-    def attempt(self, roster=range(5), noise=NOISE, number=1, keys=None, train=None):
-        orders = train_orders(PARAMETERS, **train or {})
-        self._trains[orders[0].train.digest] = orders
+    def attempt(self, roster=range(5), noise=NOISE, number=1, keys=None, query=None):
+        orders = query_orders(PARAMETERS, **query or {})
+        self._queries[orders[0].query.digest] = orders
         held = [(self.keys | (keys or {}))[self.pool.silos[position]] for position in roster]
         return Attempt(
-            self.topology,
+            self.topology.federation.fingerprint,
             self.pool,
-            orders[0].train.digest,
+            orders[0].query.digest,
             number,
             noise,
             np.array(roster),
@@ -109,5 +121,5 @@ class Liar:
         return words
 
     def _ask(self, name, upload):
-        self.tell(name, *self._trains[upload.digest])
+        self.tell(name, *self._queries[upload.digest])
         return self.tell(name, Order(upload=upload))

@@ -1,4 +1,4 @@
-"""Processes that can crash. Only ledgers and the cloud's folder outlive them."""
+"""Processes that can crash. Only ledgers, and the cloud's folder and receipts, outlive them."""
 
 import random
 import sqlite3
@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from steelyard.core.clipping import Terms
 from steelyard.core.ledger import Ledger
-from steelyard.core.silo import Silo
+from steelyard.studies.coordinator import Coordinator, Outcome
 from steelyard.studies.train.server.coordinator import TrainingCoordinator
-from steelyard_client.uplink import Uplink
+from steelyard.wire.receipt_book import ReceiptBook
 from steelyard_services.aggregator.machine import Aggregator
 from steelyard_services.cloud.checkpoint import Store
 from steelyard_services.cloud.machine import Cloud
 from tests.faults.simulation.network import Wire
-from tests.harness import LAYOUT, FixedLearner
+from tests.harness import LAYOUT, STUDY, FixedUpdate, uplink_of
 
 PARAMETERS = 6
 IDLE_TICK_SECONDS = 3
@@ -85,15 +86,16 @@ class SiloNode(Node):
     def __init__(self, world, name, server):
         super().__init__(world, name, server)
         self.disk = sqlite3.connect(":memory:", isolation_level=None)
-        self.disk.deserialize(world.shape.blank_ledgers[name])
+        self.disk.deserialize(world.shape.first_ledgers[name])
         update = np.array([self.random.random() for _ in range(PARAMETERS)])
-        self.learner = FixedLearner(world.shape.federation, update)
+        self.contribution = FixedUpdate(update, world.shape.federation.declared(name) or 1)
+        self.contribution.inputs = PARAMETERS if world.shape.has_inputs else 0
 
     def build(self):
         shape, self._working = self.world.shape, False
         self.ledger = Ledger(self.disk, Path(self.name))
         identity = shape.identities[self.name]
-        return Uplink(Silo(shape.topology, self.name, identity, self.ledger, self.learner))
+        return uplink_of(shape.topology, self.name, identity, self.ledger, self.contribution)
 
     def act(self):
         if not self._working and (job := self.machine.next_job()):
@@ -138,21 +140,60 @@ class FragileStore(Store):
             raise PowerCutError
 
 
-class WatchedCoordinator(TrainingCoordinator):
+class Adding(Coordinator):
+    """Like a histogram's, its queries have no vectors at all."""
+
+    def __init__(self, topology):
+        super().__init__(topology, LAYOUT, PARAMETERS)
+        self._total = np.zeros(PARAMETERS)
+
+    def terms(self, pool):
+        return Terms(1)
+
+    def advance(self, releases):
+        self._total = self._total + sum(release.total[:PARAMETERS] for release in releases)
+        self.rounds_done += 1
+        return Outcome(1)
+
+    def state(self):
+        return {"total": self._total, "rounds": np.array([self.rounds_done], np.float64)}
+
+    def restore(self, state):
+        self._total, self.rounds_done = state["total"], int(state["rounds"][0])
+
+
+class Watched:
     def advance(self, releases):
         self.on_advance(releases)
         return super().advance(releases)
 
 
+class WatchedTraining(Watched, TrainingCoordinator):
+    def __init__(self, topology):
+        super().__init__(topology, np.zeros(PARAMETERS, np.float32), layout=LAYOUT)
+
+
+class WatchedAdding(Watched, Adding):
+    pass
+
+
 class CloudNode(Node):
     sloth = 0.03
 
+    def __init__(self, world, name):
+        super().__init__(world, name)
+        self.receipts = ReceiptBook()
+
     def build(self):
         world, watch = self.world, self.world.watch
-        coordinator = WatchedCoordinator(world.shape.topology, np.zeros(PARAMETERS, np.float32))
+        coordinator = (WatchedTraining if world.shape.has_inputs else WatchedAdding)(
+            world.shape.topology
+        )
         self.store = FragileStore(world.folder, world.shape.topology)
         coordinator.on_advance, self.store.on_write = watch.cloud_applies, watch.cloud_wrote
-        cloud = Cloud(coordinator, LAYOUT, lambda model: None, self.store, lambda: world.time.now)
+        cloud = Cloud(
+            coordinator, STUDY, self.store, lambda: world.time.now, receipts=self.receipts
+        )
         cloud.on_news, self._stopping = self.stir, False
         watch.cloud_starts(cloud)
         world.time.after(IDLE_TICK_SECONDS, self._if_alive, cloud, self._idle)

@@ -12,6 +12,7 @@ from steelyard.wire import streaming
 from steelyard.wire.streaming import Slot
 from steelyard.wire.v1.round_pb2 import Report
 from steelyard_services.cloud.checkpoint import CHECKPOINT
+from tests.harness import STUDY
 
 SLACK = 1 + 1e-9
 _encoded = []
@@ -63,6 +64,9 @@ class Watch:
                 self._world.tally["refusal"] += 1
         if job.slot is Slot.OPEN:
             self._check_ledger(node)
+        elif job.slot is Slot.RECEIPTS:
+            self._world.tally["receipts shown"] += 1
+        assert not node.ledger.missing, "a whole ledger is said to lack charges"
         return frames
 
     def _check_chunk(self, node, chunk):
@@ -70,7 +74,9 @@ class Watch:
             encoding, weight, words = _encoded.pop()
             assert (node.name, chunk.subject) not in self._shares, "a context was built twice"
             honest = max(1, encoding.members - self._topology.colluders)
-            cost = 2 * weight / (encoding.sigma * math.sqrt(honest))
+            shape = self._world.shape
+            slots = shape.federation.declared(node.name) or 1
+            cost = shape.sensitivity / slots * weight / (encoding.sigma * math.sqrt(honest))
             self._shares[node.name, chunk.subject] = Share(words, encoding.scale, cost)
             assert self._row(node, chunk.subject), "an upload left before it was recorded"
         first = self._sent.setdefault((node.name, chunk.subject, chunk.offset), chunk.data)
@@ -85,13 +91,23 @@ class Watch:
         pool = self._topology.pool_of(node.name)
         position = pool.position(node.name)
         (spent,) = node.disk.execute("SELECT spent FROM balance").fetchone()
-        contexts = self._opened[node.name].values()
+        charges = "SELECT total(mu * mu) FROM uploads WHERE study = ? AND opened_at IS NOT NULL"
+        (on_study,) = node.disk.execute(charges, (STUDY,)).fetchone()
+        before, contexts = (
+            self._world.shape.spent_before[node.name],
+            self._opened[node.name].values(),
+        )
         released = sum(self._shares[node.name, context].cost ** 2 for context in contexts)
-        assert released <= spent * SLACK, "a ledger shows less than was released"
-        assert spent <= released * SLACK, "a ledger shows more than was released"
-        assert spent <= pool.budgets[position] ** 2, "a budget is overspent"
-        reported = self._cloud.directory.spent[pool][position]
-        assert spent <= reported * SLACK, "the report would show less than a ledger"
+        for shown, due in (spent, before + released), (on_study, released):
+            assert due <= shown * SLACK, "a ledger shows less than was released"
+            assert shown <= due * SLACK, "a ledger shows more than was released"
+        assert spent <= pool.lifetime_budgets[position] ** 2, "a budget is overspent"
+        assert on_study <= (pool.cap or math.inf) ** 2, "a study has passed its cap"
+        directory = self._cloud.directory
+        for shown, reported in (spent, directory.spent), (on_study, directory.study_spent):
+            assert shown <= reported[pool][position] * SLACK, (
+                "the report would show less than a ledger"
+            )
 
     def _row(self, node, context):
         find = "SELECT round, opened_at FROM uploads WHERE context = ?"

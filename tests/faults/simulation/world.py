@@ -1,5 +1,6 @@
 """One schedule: a tiny federation, a storm of faults, and then calm in which it must finish."""
 
+import math
 import random
 import tempfile
 from collections import Counter
@@ -8,34 +9,51 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from steelyard.config.study import StudyFile
 from steelyard.config.topology import Topology
-from steelyard.core.ledger_file import blank_ledger
 from tests.faults.simulation.network import Timeline
 from tests.faults.simulation.nodes import AggregatorNode, CloudNode, SiloNode
 from tests.faults.simulation.watch import Watch, instrumented
-from tests.harness import federation_of, with_keys
+from tests.harness import federation_of, memory_ledger, spend_elsewhere, with_keys
 
 DEADLINE = 60
 MOST_FAULTS = 8
 LONGEST_STORM = 5 * DEADLINE
 LONGEST_RUN = 50 * DEADLINE
 _MEMORY = Path("/dev/shm")  # where fsync is free
+TRAINING = StudyFile(name="model", epsilon=0.5, task={"data": "rows.csv", "label": "y"})
+HISTOGRAM = StudyFile(
+    name="counts", epsilon=0.5, task={"kind": "histogram", "columns": {"x": {"range": [0, 1]}}}
+)
 
 
 class Shape:
-    def __init__(self, regions, training=None, **privacy):
+    def __init__(
+        self, regions, training=None, *, study=None, has_inputs=True, sensitivity=2, **privacy
+    ):
+        """`sensitivity` is stated here, so that the invariants do not take the core's word."""
         training = {"rounds": 2, "deadline": DEADLINE} | (training or {})
-        self.federation, self.identities = with_keys(federation_of(regions, training, **privacy))
+        federation, self.identities = with_keys(federation_of(regions, training, **privacy))
+        self.federation = federation.with_study(study) if study else federation
         self.topology = Topology(self.federation)
-        self.blank_ledgers = {}
+        self.has_inputs, self.sensitivity = has_inputs, sensitivity
+        self.first_ledgers, self.spent_before = {}, {}
         for name in self.identities:
-            with closing(blank_ledger(self.topology.consent_asked_of(name))) as ledger:
-                self.blank_ledgers[name] = ledger.serialize()
+            ledger = memory_ledger(self.topology, name)
+            if study:  # so that a study's total is not the lifetime one
+                spend_elsewhere(ledger, ledger.budget / 2)
+            with closing(ledger._connection) as disk:
+                self.first_ledgers[name], self.spent_before[name] = disk.serialize(), ledger.spent
 
 
 @cache
 def shapes():
     unequal = [{"name": "x", "weight": 3, "epsilon": 2}, {"name": "y"}, {"name": "z"}]
+    sized = {
+        "a": [{"name": "x", "rows": 3}, {"name": "y", "rows": 2}],
+        "b": [{"name": "z", "rows": 2}],
+    }
+    add_remove = {"unit": "record", "adjacency": "add_remove", "pools": "federation"}
     return [
         Shape({"a": 2}, {"quorum": 1}),
         Shape({"a": 3}),
@@ -45,6 +63,9 @@ def shapes():
         Shape({"a": 1, "b": 1}, {"quorum": 1}, pools="federation", schedule="channel", epsilon=900),
         Shape({"a": 1, "b": 1}, {"fill": False}),
         Shape({"a": unequal}, weights="declared", colluders=0),
+        Shape(sized, study=TRAINING, unit="record"),
+        Shape(sized, study=TRAINING, has_inputs=False, sensitivity=1, **add_remove),
+        Shape(sized, study=HISTOGRAM, has_inputs=False, sensitivity=math.sqrt(2), unit="record"),
     ]
 
 
@@ -166,7 +187,9 @@ class World:
         if self.storm is SERVERS:
             assert {entry["silos"] for entry in entries} == {len(self.silos)}, "a silo was left out"
             if not self.tally["clean stop"]:
-                assert {node.learner.calls for node in self.silos} == {rounds}, "a silo retrained"
+                assert {node.contribution.calls for node in self.silos} == {rounds}, (
+                    "a silo retrained"
+                )
 
 
 def run_schedules(seeds):

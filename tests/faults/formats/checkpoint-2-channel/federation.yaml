@@ -1,15 +1,15 @@
 regions:
   a:
   - name: a-1
-    key: ed25519:ea7225e3b9f56da3b58ed0efce83c8f4c44bd67efa162307a592e8935c39034b
+    key: ed25519:c5c4e43a0bae5193020a9a02a5d2f32de675680796f9f3be8ec1937da6385d0e
   - name: a-2
-    key: ed25519:852a15ccd7496b83550edc82882f9c317679f08781aeedcdcbfc7f1d3cdc6551
+    key: ed25519:5c5c57729616d853a74a5228553a8310d195c86345d9aa43f162f44c7705976b
   b:
   - name: b-1
-    key: ed25519:79a17db598215bb0d2a96d0265f29073d79843bfdb148cf2a691e121ffe62cc6
+    key: ed25519:f97569b98d287cec57c41fffca487434134c3c6d697d254205535d73ec8a9210
 privacy:
-  epsilon: 900.0
   schedule: channel
+  epsilon: 900.0
 training:
   rounds: 3
   deadline: 100.0

@@ -1,15 +1,15 @@
 regions:
   a:
   - name: a-1
-    key: ed25519:7f891828c6e03c9bb9e945be097280c9ee3832a032d7e5fd01baf55b74d3f94a
+    key: ed25519:a024ef5660c0c12e3029d31921ff5448d5242978e671ddc6e54fabd0c7524267
   - name: a-2
-    key: ed25519:230b7ebec2d4afe107e2bcc7727bdc8175efe7e23adba06f053a6328c040fd44
+    key: ed25519:4a9084a164bb0cd9a13d1566e930cbacdc21cdf76a44f9f636232d88b993734a
   b:
   - name: b-1
-    key: ed25519:d2429193803850f7abadce0575557f61f2e7320b012da7a6cc585d9439a366a7
+    key: ed25519:562a3426eb39782b4a3bbd875708dafc56072705cb15f4602dd90e47319772a6
 privacy:
-  epsilon: 900.0
   schedule: constant
+  epsilon: 900.0
 training:
   rounds: 3
   deadline: 100.0
