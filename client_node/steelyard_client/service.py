@@ -136,6 +136,8 @@ class HostedSilo:
         frames, seconds = await _in_thread(workers.computing, work)
         if not self.silo.has_answered(job.subject):
             return frames  # a refusal, which touched no data
+        elapsed = time.monotonic() - started
+        await asyncio.sleep(started + self.ladder.rung_for(elapsed) - time.monotonic())
         if seconds > self.ladder.first:
             self.overruns += 1
             log.log(
@@ -144,8 +146,6 @@ class HostedSilo:
                 "that goes on, give the silo more room with --answer-after",
                 self.ladder.first,
             )
-        elapsed = time.monotonic() - started
-        await asyncio.sleep(started + self.ladder.rung_for(elapsed) - time.monotonic())
         return frames
 
 

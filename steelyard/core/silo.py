@@ -36,6 +36,8 @@ MIN_NOISE, MAX_NOISE = 1e-4, 1e7  # over the largest sensitivity in the roster
 MAX_VALUE = 1e12  # of an input's or a reference's coordinate
 SPARE_QUERIES = 32
 """A silo may sit out every round unpaid, and compute this many more, as after its own restarts."""
+_FAIR_SHARE = 0.25
+"""Of a round's even share of the budget. A smaller payment leaves its query counted as unpaid."""
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +137,7 @@ class Silo:
         self._answer: _Answer | None = None
         self._sent: tuple[bytes, Words] | None = None
         self._unpaid: set[bytes] = set()
-        """The queries that this process has computed, and not paid for."""
+        """The queries that this process has computed in the latest run, and not paid for."""
         self._in_credit = False
         """It has paid since it last computed, so that the next query does not count as unpaid."""
 
@@ -145,8 +147,8 @@ class Silo:
     def answer(self, digest: bytes, query: Query) -> None:
         """Compute and clip the answer to a query, and keep it. Nothing leaves, and nothing is paid.
 
-        A repeat of the latest query does nothing, and one of an earlier query is refused. If the
-        contribution fails, the answer is zero: a refusal would say something about the data.
+        A repeat of the latest query does nothing, and one of its run's earlier ones is refused. If
+        the contribution fails, the answer is zero: a refusal would say something about the data.
         """
         if self.has_answered(digest):
             return
@@ -163,6 +165,8 @@ class Silo:
                 if self.ledger.unpaid[study.digest] >= study.rounds + SPARE_QUERIES:
                     raise RefusedError(Reason.UNPAID)
                 self.ledger.count_unpaid(study.digest)
+        if self._answer and self._answer.entry.run != query.run:
+            self._unpaid.clear()  # that run may come back, after a start on the wrong folder
         self._answer, self._sent, self._in_credit, self.round = None, None, False, query.round
         self._unpaid.add(digest)
         entry = Entry(self.keyring.federation, study.digest, query.run, query.round)
@@ -207,7 +211,9 @@ class Silo:
                 raise RefusedError(Reason.CONTEXT)
             account = self.ledger.account_of(context)
         if self.ledger.spent > before and self._answer and self._sent and self._sent[0] == context:
-            self._in_credit = True
+            study = self._answer.study
+            fair = _FAIR_SHARE * self._budget(study) ** 2 / study.rounds
+            self._in_credit = self.ledger.spent - before >= fair
             self._unpaid.discard(self._answer.digest)
         return seed, account and Receipt.signed(self._identity, *account)
 

@@ -16,7 +16,8 @@ from steelyard.core.ledger import Entry, Ledger
 from steelyard.core.ledger_file import audited, blank_ledger
 from steelyard.core.query import Query
 from steelyard.core.receipts import Receipt
-from steelyard.core.silo import SPARE_QUERIES, Reason, RefusedError
+from steelyard.core.secure_aggregation.context import Attempt
+from steelyard.core.silo import SPARE_QUERIES, Reason, RefusedError, UploadOrder
 from steelyard.report.statement import describe_statement, summarise
 from tests.harness import LAYOUT, STUDY, FixedUpdate, InMemory, federation_of, silo_of, with_keys
 
@@ -47,8 +48,8 @@ def started(connection):
     return silo_of(TOPOLOGY, "a-1", IDENTITIES["a-1"], Ledger(connection, PATH), work), work
 
 
-def refusal(silo, weight, study=STUDY):
-    query = Query(study, RUN, 1, LAYOUT, np.full(3, weight, np.float32), Terms(1))
+def refusal(silo, weight, study=STUDY, run=RUN):
+    query = Query(study, run, 1, LAYOUT, np.full(3, weight, np.float32), Terms(1))
     try:
         silo.answer(query.digest(), query)
     except RefusedError as error:
@@ -90,6 +91,21 @@ def test_a_repeated_query_is_computed_once():
     silo, work = started(disk())
     assert [refusal(silo, w) for w in (0, 0, 1, 1, 0)] == [None] * 4 + [Reason.REPEAT]
     assert work.calls == 2
+    assert [refusal(silo, 1, run=bytes(range(16))), refusal(silo, 1)] == [None, None]
+
+
+def test_token_payments_buy_no_more_queries():
+    silo, work = started(disk())
+    pool, key = TOPOLOGY.pool_of("a-1"), silo.key
+    with pytest.raises(RefusedError, match="unpaid"):
+        for run in range(100):
+            query = Query(STUDY, b"%16d" % run, 1, LAYOUT, np.zeros(3, np.float32), Terms(1))
+            silo.answer(query.digest(), query)
+            given = query.digest(), 1, 1e7, np.array([0]), key.public, key.signature
+            context = Attempt(FEDERATION.fingerprint, pool, *given).context
+            silo.upload(UploadOrder(context, *given))
+            silo.open(context)
+    assert work.calls == FEDERATION.rounds + SPARE_QUERIES
 
 
 def test_unpaid_queries_are_bounded_over_restarts_until_the_operator_agrees_again():

@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError
 from steelyard.wire.receipt_book import ReceiptBook, account_key
 from steelyard.wire.v1.round_pb2 import Receipt
 
-RECEIPTS = "receipts.sqlite"
 _SAVE_SECONDS = 1
 _TABLE = """CREATE TABLE IF NOT EXISTS receipts (
     silo TEXT, account BLOB, receipt BLOB NOT NULL, PRIMARY KEY (silo, account)

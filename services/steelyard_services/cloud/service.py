@@ -12,7 +12,7 @@ from steelyard.config.topology import Topology
 from steelyard.core.errors import BudgetError, InputError
 from steelyard.core.files import FOLDER_LOCK, locked, make_folder
 from steelyard.data.sources import study_digest
-from steelyard.membership.bundle import Bundle
+from steelyard.membership.bundle import RECEIPTS, Bundle
 from steelyard.membership.renewal import Renewal
 from steelyard.runtime.logs import Place
 from steelyard.runtime.process import (
@@ -33,7 +33,7 @@ from steelyard_services.cloud.history import Entry
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.metrics import cloud_metrics
 from steelyard_services.cloud.publisher import Publisher
-from steelyard_services.cloud.receipt_store import RECEIPTS, ReceiptStore
+from steelyard_services.cloud.receipt_store import ReceiptStore
 
 log = logging.getLogger(__name__)
 
