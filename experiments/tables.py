@@ -56,7 +56,7 @@ def results(federation: Federation, folder: Path, seeds: int) -> Iterator[list[o
             run.finish()
             runs.append(figures(run.result()(test.inputs).detach().diff().ravel().numpy(), test))
         yield [arm, *np.mean(runs, axis=0)]
-    silos = simulator.deal(0).values()
+    silos = simulator.rows(0).values()
     pooled = LogisticRegression(max_iter=1000).fit(
         np.concatenate([rows.inputs for rows in silos]),
         np.concatenate([rows.targets for rows in silos]),

@@ -59,12 +59,12 @@ def check_bundle(bundle: Bundle, address: str | None) -> Iterator[Finding]:
 
 
 def check_file(federation: Federation, folder: Path, silo: str | None) -> Iterator[Finding]:
-    """Every silo that has its own file, and one of those that are dealt their rows."""
+    """Every silo that has its own file, and one of those that get a share of `task.data`."""
     silos = federation.silos
     if silo is not None and silo not in silos:
         raise InputError(f"--silo: there is no silo `{silo}`. {suggest(silo, list(silos))}")
-    dealt = [name for name in silos if not silos[name].data]
-    names = [silo] if silo else [name for name in silos if silos[name].data] + dealt[:1]
+    sharing = [name for name in silos if not silos[name].data]
+    names = [silo] if silo else [name for name in silos if silos[name].data] + sharing[:1]
     federation = declare_counts(federation, folder)
     pools = Topology(federation).pools
     yield Finding("file", f"{federation.name}: {len(silos):,} silos in {len(pools):,} pool(s)")

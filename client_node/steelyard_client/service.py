@@ -90,12 +90,10 @@ class HostedSilo:
     def __init__(
         self, bundle: Bundle, opened: Opened, topology: Topology, options: Options
     ) -> None:
-        self.bundle, self.silo, self.ladder, self._options = (
-            bundle,
-            opened.silo,
-            opened.ladder,
-            options,
-        )
+        self.bundle = bundle
+        self.silo = opened.silo
+        self.ladder = opened.ladder
+        self._options = options
         self.region, self.overruns = topology.region_of[self.silo.name], 0
         self._aggregator = Member("aggregator", self.region)
         self._address = bundle.dial_address(self._aggregator, options.connect)

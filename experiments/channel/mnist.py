@@ -94,7 +94,7 @@ def sweep(unit: str, folder: Path, axes: list[Axes]) -> Iterator[list[object]]:
         task={"data": "mnist.npz", "model": "mlp"},
     )
     simulator = Simulator(base, folder)
-    task, rows = simulator.task, simulator.deal(0)
+    task, rows = simulator.task, simulator.rows(0)
     (pool,) = simulator.topology.pools
     noise = float(pool.sensitivities[0] / pool.budgets[0]) * ROUNDS**0.5
     curves = defaultdict(list)

@@ -77,10 +77,8 @@ class HostileCloud:
             blank = blank_ledger(topology.consent_asked_of(name), Approval(_STUDY, cap=pool.cap))
             is_target = position == self.position
             own = Target(federation, name, world) if is_target else Bystander(federation, name)
-            ledger, study = (
-                Ledger(blank, Path("audit")),
-                Study(_STUDY, pool, federation.rounds, own),
-            )
+            ledger = Ledger(blank, Path("audit"))
+            study = Study(_STUDY, pool, federation.rounds, own)
             self._silos.append(
                 RepeatingSilo(name, identities[name], federation.keyring, ledger, [study])
             )

@@ -26,4 +26,4 @@ def idle_settings(federation: Federation) -> Iterator[str]:
     if privacy.weights not in (None, federation.weights):
         yield "privacy: `weights` has no effect on counts, in which every row weighs the same."
     if task and task.skew and not (task.data or task.prepared):
-        yield "task: `skew` has no effect without `data` to deal out. Remove it."
+        yield "task: `skew` has no effect without `data` to share out. Remove it."

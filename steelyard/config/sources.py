@@ -23,10 +23,8 @@ def resolve(
     if isinstance(source, Federation):
         federation, start = loading.warn_of_idle_settings(source, "federation"), Path(folder or ".")
     else:
-        federation, start = (
-            loading.load_federation(Path(source)),
-            Path(folder or Path(source).parent),
-        )
+        federation = loading.load_federation(Path(source))
+        start = Path(folder or Path(source).parent)
     if isinstance(study, Mapping):
         federation = loading.with_study_content(federation, start, _plain(study), start, "study")
     elif study is not None:

@@ -251,11 +251,9 @@ class Ledger:
 
     def _read(self) -> None:
         statement = ledger_file.audited(self._connection, self._source)
-        self.consent, self.spent, self.missing = (
-            statement.consent,
-            statement.spent,
-            statement.missing,
-        )
+        self.consent = statement.consent
+        self.spent = statement.spent
+        self.missing = statement.missing
         self.approvals = {approval.study: approval for approval in statement.approvals}
         self._charges = len(statement.charges)
         self.last_charge = statement.charges[-1].mu if statement.charges else 0.0

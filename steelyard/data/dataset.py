@@ -61,6 +61,11 @@ class Dataset(ABC):
     def meaning(self) -> bytes:
         """A hash of what a row's values stand for, on which members must agree."""
 
+    @property
+    def units_in_source(self) -> int:
+        """Of `task.data`, whether this study uses them or not."""
+        return count_units(self._shared_units)
+
     def summary(self, rows: Examples) -> str:
         """For the data's owner."""
         unit = self.federation.unit
@@ -103,9 +108,10 @@ class Dataset(ABC):
             return Holding(examples, np.arange(len(examples)))
         records = self.read(source)
         examples, kept = self.usable_at(name, records)
-        units = units_of(records, self.federation.unit.id_column)[kept]
-        self.check_count(name, source, units)
-        return Holding(examples, units)
+        units = units_of(records, self.federation.unit.id_column)
+        seals_all = self.federation.study and self.table_format  # as `seal_source` does
+        self.check_count(name, source, units if seals_all else units[kept])
+        return Holding(examples, units[kept])
 
     def source_of(self, name: str) -> Path | None:
         data = self.federation.silos[name].data
@@ -159,7 +165,11 @@ class Dataset(ABC):
         lacking = federation.needs_counts and not all(map(federation.declared, federation.silos))
         if not lacking or self.partition is None:
             return federation
-        counts = dict(zip(self.partition.names, self.partition.counts.tolist(), strict=True))
+        shares = self.partition.counts
+        if federation.study and not self.task.skew:
+            # The counts outlast this study, and a later one may use rows that it does not.
+            shares = np.ceil(shares * self.units_in_source / count_units(self._shared_units))
+        counts = dict(zip(self.partition.names, map(int, shares), strict=True))
         return federation.with_silos(**{str(federation.privacy.count_key): counts})
 
     @cached_property

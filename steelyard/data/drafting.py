@@ -35,7 +35,7 @@ _FEWEST_COUNTED, _JUDGED_ROWS = 20, 1_000
 _COMMENT_COLUMN = 34
 
 _COMMENTS = {
-    "data": "dealt out to the silos",
+    "data": "shared out among the silos",
     "public": "every member may see these rows",
     "test": "public rows: they fit the scaling and score the model",
     "label": "the column to predict",
@@ -59,7 +59,7 @@ class Draft:
 def draft_federation(
     paths: Sequence[Path], folder: Path, given: dict[str, Any], silos: int
 ) -> Draft:
-    """One path is dealt out to `silos` silos, and several are a silo each.
+    """One path is shared out among `silos` silos, and several are a silo each.
 
     `given` holds keys of `task`. The draft shows nothing from a silo's rows, but a rounded count.
     """

@@ -20,14 +20,14 @@ class Partition:
 
     def __init__(self, federation: Federation, skew: float, targets: Array) -> None:
         silos = federation.silos
-        dealt_to = [
+        takers = [
             (name, _LEANINGS[position % 2])
             for position, region in enumerate(federation.regions)
             for name in federation.silo_names(region)
             if silos[name].data is None
         ]
-        self.names = [name for name, _ in dealt_to]
-        self._leanings = np.array([leaning for _, leaning in dealt_to])
+        self.names = [name for name, _ in takers]
+        self._leanings = np.array([leaning for _, leaning in takers])
         self._skew = skew
         self._upper = _upper_half(targets) if skew else np.zeros(len(targets), bool)
         self._key, self._has_slots = federation.privacy.count_key, not federation.unit.is_whole_silo
@@ -51,15 +51,15 @@ class Partition:
         wanted = np.floor(shares * self.counts + rng.random(len(shares)))
         seats = np.arange(self.counts.sum()) - np.repeat(self._starts, self.counts)
         takes_upper = seats < np.repeat(wanted, self.counts)
-        dealt = np.empty(len(seats), np.intp)
+        drawn = np.empty(len(seats), np.intp)
         halves = {half: order[self._upper[order] == half] for half in (False, True)}
         for half, rows in halves.items():
             # When a half runs out, seats chosen at random take from the other.
             asking = np.flatnonzero(takes_upper == half)
             takes_upper[rng.permutation(asking)[len(rows) :]] = not half
         for half, rows in halves.items():
-            dealt[takes_upper == half] = rows[: (takes_upper == half).sum()]
-        return dealt
+            drawn[takes_upper == half] = rows[: (takes_upper == half).sum()]
+        return drawn
 
     @property
     def _starts(self) -> Indices:
@@ -89,7 +89,7 @@ class Partition:
                 )
             return declared
         if self._skew and 0 < self._upper.sum() < rows:
-            # Regions of unequal size want more of one half than there is: deal fewer rows.
+            # Regions of unequal size want more of one half than there is: give out fewer rows.
             asked, held = self._shares(0.5)[open_seats].mean(), self._upper.mean()
             spare = max(open_seats.sum(), int(spare * min(held / asked, (1 - held) / (1 - asked))))
         each, extra = divmod(spare, open_seats.sum())

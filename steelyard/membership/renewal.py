@@ -35,10 +35,8 @@ class Renewal:
         if (stamps := self._read_stamps()) != self._stamps:
             self._stamps = stamps
             self._reload()
-        path, left = (
-            self._bundle.folder / CERTIFICATE,
-            self.expiry - datetime.datetime.now(datetime.UTC),
-        )
+        path = self._bundle.folder / CERTIFICATE
+        left = self.expiry - datetime.datetime.now(datetime.UTC)
         cure = "Renew it with `steelyard certify` and copy it in; no restart is needed"
         if left.total_seconds() < 0 and now >= self._next_complaint:
             self._next_complaint = now + _COMPLAINT_SECONDS

@@ -40,11 +40,9 @@ class PoolNoise:
 
 def render_page(report: Entry, rounds: Sequence[Entry] | None = None) -> str:
     """Every name in `report` is escaped, and so stays text. `rounds` are those to draw."""
-    planned, pools, result = (
-        report["rounds_planned"],
-        report["pools"][:_MOST_POOLS],
-        report["result"],
-    )
+    planned = report["rounds_planned"]
+    pools = report["pools"][:_MOST_POOLS]
+    result = report["result"]
     mu = mu_for(report["study_epsilon"], report["delta"]) if report["study_epsilon"] else 0
     if rounds is None:
         rounds = [report["rounds"][at] for at in even_picks(len(report["rounds"]), MOST_ROUNDS)]

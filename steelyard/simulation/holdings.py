@@ -17,10 +17,8 @@ class Holdings:
                 "task.prepared: a bundle holds one member's rows only. "
                 "Use the federation file that it was provisioned from."
             )
-        shared, silos = (
-            set(dataset.partition.names if dataset.partition else ()),
-            dataset.federation.silos,
-        )
+        shared = set(dataset.partition.names if dataset.partition else ())
+        silos = dataset.federation.silos
         self._dataset, self._own = dataset, {n: dataset.own(n) for n in silos if n not in shared}
 
     def rows(self, seed: int) -> dict[str, Examples]:

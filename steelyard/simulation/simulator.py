@@ -91,11 +91,9 @@ class Simulator:
 
     def __init__(self, federation: Federation, folder: Path, dropout: float = 0) -> None:
         federation = declare_counts(federation, folder)
-        self.topology, self._dropout, study = (
-            Topology(federation),
-            dropout,
-            Training(federation, folder),
-        )
+        self.topology = Topology(federation)
+        self._dropout = dropout
+        study = Training(federation, folder)
         self._holdings = Holdings(study.dataset)
         self.task, self.test = open_task(federation, folder), public_test_rows(federation, folder)
         silos = self._holdings.rows(0)
@@ -103,12 +101,12 @@ class Simulator:
         study.rehearse({name: silos[name] for name in to_try})
         self._parameters = sum(tensor.numel() for tensor in self.task.build().parameters())
 
-    def deal(self, seed: int) -> dict[str, Rows]:
+    def rows(self, seed: int) -> dict[str, Rows]:
         return {name: Rows.of(rows) for name, rows in self._holdings.rows(seed).items()}
 
     def start(self, seed: int, kind: type[Run] = Run) -> Run:
-        """Deal the rows out, and stand before round 1."""
-        return kind(self.topology, self.task, self.deal(seed), seed, self._dropout)
+        """Share the rows out, and stand before round 1."""
+        return kind(self.topology, self.task, self.rows(seed), seed, self._dropout)
 
     def scores(self, run: Run) -> Scores | None:
         return evaluate(self.task, run.result(), self.test)
@@ -123,7 +121,7 @@ class Simulator:
     def alone(self, seed: int) -> dict[str, Simulation]:
         """What silos reach on their own rows with no noise: all, or a few from large to small."""
         federation, results = self.topology.federation, {}
-        held = [(name, rows) for name, rows in self.deal(seed).items() if len(rows)]
+        held = [(name, rows) for name, rows in self.rows(seed).items() if len(rows)]
         key = federation.privacy.count_key
         held.sort(key=lambda silo: -len(silo[1]))
         for name, rows in (held[at] for at in even_picks(len(held), _MOST_ALONE)):
@@ -179,7 +177,7 @@ def compare(
     dropout: float = 0,
     watch: Callable[[range, str], Iterable[int]] = lambda seeds, _arm: seeds,
 ) -> dict[str, Simulation]:
-    """Every arm gets the same deals. `watch` may wrap an arm's seeds, as a progress bar does."""
+    """Every arm gets the same partitions. `watch` may wrap an arm's seeds, as a progress bar does."""
     seeds, arms = check_seeds(seeds), list(arms)
     for name in arms:
         if name not in ARMS:

@@ -41,10 +41,8 @@ class UpdateSilos:
         """Why each update that counted as zero did so."""
 
     def totals(self, coordinator: Coordinator, rosters: Rosters) -> dict[Pool, Float64]:
-        totals, unit = (
-            zero_totals(coordinator, rosters),
-            WholeSilo(coordinator.topology.federation.clipping),
-        )
+        totals = zero_totals(coordinator, rosters)
+        unit = WholeSilo(coordinator.topology.federation.clipping)
         for pool, members, updates in self.updates(coordinator.inputs, rosters):
             totals[pool] += pool.weights[members] @ unit.clip_each(updates, coordinator.terms(pool))
         return totals

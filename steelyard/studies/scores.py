@@ -132,10 +132,8 @@ def _areas(ranks: Float64, is_positive: Any) -> tuple[Score, Score]:
     hits, false_alarms = positives.cumsum(), negatives.cumsum()
     all_hits, all_false = hits[-1], false_alarms[-1]
     # The share of the other class that each level outranks. Their spread gives DeLong's error.
-    beaten, beating = (
-        1 - (false_alarms - negatives / 2) / all_false,
-        (hits - positives / 2) / all_hits,
-    )
+    beaten = 1 - (false_alarms - negatives / 2) / all_false
+    beating = (hits - positives / 2) / all_hits
     auroc = float(positives @ beaten / all_hits)
     variance = positives @ (beaten - auroc) ** 2 / all_hits**2
     variance += negatives @ (beating - auroc) ** 2 / all_false**2

@@ -54,10 +54,8 @@ class Layout(bundle.Layout):
         return True
 
     def mark_complete(self, federation: Federation, hashes: dict[str, str]) -> None:
-        own, render = (
-            self.results(federation),
-            render_study if federation.study else render_federation,
-        )
+        own = self.results(federation)
+        render = render_study if federation.study else render_federation
         write_file(own / HASHES, json.dumps(hashes, indent=1).encode(), PRIVATE)
         write_file(own / SOURCE, render(federation).encode())
 

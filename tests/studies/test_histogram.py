@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import steelyard
+from steelyard.config.sources import resolve
+from steelyard.studies.kinds import declare_counts
 
 COLUMNS = {"age": {"range": [20, 60]}, "sex": {"categories": ["female", "male"]}}
 TASK = {"kind": "histogram", "columns": COLUMNS, "bins": 2}
@@ -72,3 +74,11 @@ def test_the_plan_says_which_guarantee_holds_and_what_it_is_to_opacus(privacy, w
     said = steelyard.plan(content).guarantee
     assert words in said
     assert "Opacus" in said
+
+
+def test_counts_that_a_first_study_declares_leave_room_for_the_whole_table(tmp_path):
+    (tmp_path / "all.csv").write_text("\n".join(["age,sex", *ROWS * 100]))
+    training = {"data": "all.csv", "label": "sex", "classes": ["female", "male", "other"]}
+    content = {"regions": {"r": 4}, "privacy": {"epsilon": 1, "unit": "record"}}
+    first, folder = resolve(content, tmp_path, {"name": "one", "epsilon": 1, "task": training})
+    assert 600 <= sum(silo.rows for silo in declare_counts(first, folder).silos.values()) <= 604

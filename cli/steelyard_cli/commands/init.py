@@ -15,12 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "data",
         type=Path,
         nargs="+",
-        help="a table, an .npz file or a folder of images: one to deal out, or one for each silo",
+        help="a table, an .npz file or a folder of images: one to share out, or one for each silo",
     )
     parser.add_argument("--label", metavar="COLUMN", help="what to predict; default: a guess")
     parser.add_argument("--test", type=Path, metavar="PATH", help="public rows with labels")
     parser.add_argument("--public", type=Path, metavar="PATH", help="public rows to fit scaling on")
-    parser.add_argument("--silos", type=int, default=5, help="to deal to; default: %(default)s")
+    parser.add_argument(
+        "--silos", type=int, default=5, help="to share out to; default: %(default)s"
+    )
     parser.add_argument(
         "--header",
         type=lambda names: [name.strip() for name in names.split(",")],

@@ -122,7 +122,7 @@ def _contraction(federation: Federation, folder: Path, seed: int) -> "Contractio
     from steelyard.simulation.simulator import Simulator
 
     simulator = Simulator(federation, folder)
-    rows = simulator.deal(seed)
+    rows = simulator.rows(seed)
     return measure_contraction(simulator.topology, simulator.task, rows, seed)[0]
 
 

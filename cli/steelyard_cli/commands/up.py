@@ -53,10 +53,8 @@ def bring_up(
         signal.signal(number, interrupt)
     federation = load_federation(file)
     study = load_federation(file, study_file) if study_file else None
-    silos, regions = (
-        counted(len(federation.silos), "silo"),
-        counted(len(federation.regions), "region"),
-    )
+    silos = counted(len(federation.silos), "silo")
+    regions = counted(len(federation.regions), "region")
     print(f"{federation.name}: {silos} in {regions}, over mutual TLS", flush=True)
     try:
         report = run_testbed(federation, file.parent, out, metrics_port, afresh, stopped, study)

@@ -31,7 +31,7 @@ _FIXED_SEED = 0
 
 
 class Shared:
-    """The public rows, what is fitted on them, and a testbed's rows before they are dealt."""
+    """The public rows, what is fitted on them, and a testbed's rows before they are shared out."""
 
     def __init__(
         self, settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None = None
@@ -88,8 +88,13 @@ class Shared:
         return [part for key in ("public", "test") if (part := self._parts[key]) is not None]
 
     @cached_property
+    def source(self) -> Parts | None:
+        """All of `task.data`."""
+        return self._read(self.settings.data)
+
+    @cached_property
     def _parts(self) -> dict[str, Records | None]:
-        whole = self._read(self.settings.data)
+        whole = self.source
         parts = {"data": None if whole is None else whole.train}
         for key in "public", "test":
             if own := self._read(getattr(self.settings, key)):
@@ -97,7 +102,7 @@ class Shared:
             else:
                 parts[key] = getattr(whole, key, None)
         if whole and any(whole.train is parts[key] for key in ("public", "test")):
-            raise InputError(f"{whole.train.source}: holds no `train_x` to deal out. Add it.")
+            raise InputError(f"{whole.train.source}: holds no `train_x` to share out. Add it.")
         if whole and parts["test"] is None:
             parts["data"], parts["test"] = _set_aside(whole.train, self._id_column)
         return parts
@@ -131,12 +136,12 @@ def _stamp(path: Path) -> int:
 
 
 def _set_aside(records: Records, id_column: str | None) -> tuple[Records, Records]:
-    """The rows that are left to deal, and those that become public."""
+    """The rows that are left to share out, and those that become public."""
     units = units_of(records, id_column) + 1  # rows with no id get 0, and never become public
     total = int(units.max(initial=0))
     count = min(round(total * _SET_ASIDE_SHARE), _SET_ASIDE_MOST)
     if count < 2:
-        raise InputError(f"{records.source}: {len(records)} rows are too few to deal out.")
+        raise InputError(f"{records.source}: {len(records)} rows are too few to share out.")
     public = np.append(False, np.random.default_rng(_FIXED_SEED).permutation(total) < count)[units]
     log.warning(
         "%s: %s of %s rows are set aside as public test rows, which the guarantee does not cover. "

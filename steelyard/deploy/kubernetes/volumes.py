@@ -85,10 +85,8 @@ def _obstacle(found: Bundle) -> str | None:
         return "the volume is empty. Run `steelyard volume load` on this member's folder."
     try:
         if name := found.holder.silo:
-            asked, held = (
-                Topology(found.federation).consent_asked_of(name),
-                read_statement(found.ledger_path),
-            )
+            asked = Topology(found.federation).consent_asked_of(name)
+            held = read_statement(found.ledger_path)
             if concessions := held.consent.concessions(asked):
                 raise BudgetError(f"the federation file {' and '.join(concessions)}.")
             approved_rows(found, held.approvals)

@@ -14,6 +14,7 @@ from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.features.public_rows import open_public_rows
 from steelyard.data.readers.loader_check import refuse_mixing_loader
 from steelyard.data.records import Array, Examples, Records
+from steelyard.data.slots import count_units, units_of
 from steelyard.data.tables.table_format import TableFormat
 
 
@@ -62,6 +63,11 @@ class TrainingData(Dataset):
     @property
     def meaning(self) -> bytes:
         return self.shared.preprocessing.meaning
+
+    @property
+    def units_in_source(self) -> int:
+        source = self.shared.source
+        return count_units(units_of(source.train, self.federation.unit.id_column)) if source else 0
 
     def summary(self, rows: Examples) -> str:
         shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"

@@ -50,11 +50,9 @@ class PerExampleModel:
                 "`privacy.unit: silo`."
             )
         refuse_known_mixers(module)
-        self.module, self.unit, self.calibrates = (
-            module.eval(),
-            federation.unit,
-            federation.calibrates,
-        )
+        self.module = module.eval()
+        self.unit = federation.unit
+        self.calibrates = federation.calibrates
         self.layout, self._buffers = layout_digest(module, task.meaning), Buffers(module)
         self._loss = CalibratedLoss.of(federation) if self.calibrates else task.loss
         self._holders = [module]
@@ -122,16 +120,12 @@ class PerExampleGradients(TimedContribution):
 
     def made_up_seconds(self) -> float:
         """With room to find one slot's rows, which a cloud may make raise in a user's own model."""
-        unit, count, is_ours = (
-            self._model.unit,
-            len(self._rows),
-            isinstance(self._gradients, ClosedForm),
-        )
+        unit = self._model.unit
+        count = len(self._rows)
+        is_ours = isinstance(self._gradients, ClosedForm)
         sample = min(count, (_TIMED_HEAD_BATCHES if is_ours else _TIMED_BATCHES) * self._size)
-        own, weights = (
-            self._model.on(made_up(self._rows, sample)),
-            read_parameters(self._model.module),
-        )
+        own = self._model.on(made_up(self._rows, sample))
+        weights = read_parameters(self._model.module)
         terms, batch = Terms(1, np.zeros_like(weights)), min(count, self._gradients.batch)
         seconds = least_seconds(lambda: unit.bound(own, weights, terms, sample // unit.seats))
         halvings = 0 if is_ours else (batch - 1).bit_length()
