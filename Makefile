@@ -10,8 +10,9 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
 
+# Many tests wait on other processes, so three workers pay even on two cores.
 test: $(DEV_INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from steelyard.core import ledger_file
-from steelyard.core.consent import Approval, Consent
+from steelyard.core.consent import Approval, Consent, Reliance
 from steelyard.core.errors import BudgetError, InputError, StorageError
 from steelyard.core.files import PRIVATE, locked
 from steelyard.core.receipts import Account, Receipt
@@ -41,6 +41,14 @@ class Entry(NamedTuple):
     round: int
 
 
+class Payment(NamedTuple):
+    seed: bytes
+    account: Account | None
+    """None for an upload that format 1 recorded."""
+    total: float
+    """Of the account, in mu^2."""
+
+
 class Ledger:
     """No sequence of calls makes it pay more than its budget, or more for a study than its cap."""
 
@@ -50,10 +58,13 @@ class Ledger:
     missing: float
     """The mu^2 that receipts have shown, and that `spent` lacks."""
     _charges: int
+    _last_round: dict[bytes, int]
+    """The highest that was paid for, by run. A later one needs no look at the disk."""
 
     def __init__(self, connection: sqlite3.Connection, source: Path) -> None:
         self._connection, self._source, self._resources = connection, source, ExitStack()
         self._start = secrets.token_bytes(16)
+        self._stored_reliance: Reliance | None = None
         self._read()
         self.budget, self._reliance = self.consent.budget, self.consent.reliance
         """In mu. `limit_to` may lower it."""
@@ -144,6 +155,8 @@ class Ledger:
         return _plus(self.spent, mu) <= self.budget**2 and self._charges < MAX_CHARGES
 
     def has_paid(self, run: bytes, round: int) -> bool:
+        if round > self._last_round.get(run, 0):
+            return False
         paid = "SELECT 1 FROM uploads WHERE run = ? AND round = ? AND opened_at IS NOT NULL"
         with self._transaction("DEFERRED") as sql:
             return sql.execute(paid, (run, round)).fetchone() is not None
@@ -159,10 +172,11 @@ class Ledger:
             raise RepeatError
         reliance = self._reliance
         with self._transaction() as sql:
-            sql.execute(
-                "INSERT OR IGNORE INTO reliances VALUES (?, ?, ?)",
-                (reliance.digest, reliance.colluders, " ".join(reliance.peers)),
-            )
+            if reliance is not self._stored_reliance:
+                sql.execute(
+                    "INSERT OR IGNORE INTO reliances VALUES (?, ?, ?)",
+                    (reliance.digest, reliance.colluders, " ".join(reliance.peers)),
+                )
             newest = sql.execute(
                 "INSERT INTO uploads (context, federation, study, run, round, seed, mu, reliance) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -172,20 +186,26 @@ class Ledger:
                 "DELETE FROM uploads WHERE id = ? - ? AND opened_at IS NULL",
                 (newest, OPENABLE_UPLOADS),
             )
+        self._stored_reliance = reliance
 
-    def debit(self, context: bytes) -> bytes | None:
+    def debit(self, context: bytes) -> Payment | None:
         """Charge the recorded price, and return the seed once that is on disk.
 
         A repeat returns the seed for nothing, and a context with no record returns None. It raises
         BudgetError if the price cannot be paid, and RepeatError if its round has been.
         """
         with self._transaction() as sql:
-            find = "SELECT id, seed, mu, opened_at, study, reliance FROM uploads WHERE context = ?"
-            if (found := sql.execute(find, (context,)).fetchone()) is None:
+            found = sql.execute(
+                "SELECT id, seed, mu, run, round, opened_at, start, study, reliance FROM uploads "
+                "WHERE context = ?",
+                (context,),
+            ).fetchone()
+            if found is None:
                 return None
-            row, seed, mu, opened_at, study, reliance = found
+            row, seed, mu, run, round, opened_at, start, study, reliance = found
+            account = Account(start or self._start, study, reliance) if study else None
             if opened_at is not None:
-                return bytes(seed)
+                return Payment(seed, account, _total(sql, account))
             self._require_funds(study, mu)
             if sql.execute("SELECT charges FROM balance").fetchone() != (self._charges,):
                 raise StorageError(f"{self._source}: the ledger changed while it was in use.")
@@ -193,20 +213,11 @@ class Ledger:
                 "UPDATE uploads SET opened_at = ?, start = ? WHERE id = ?",
                 (time.time(), self._start, row),
             )
-            _book(sql, Account(self._start, study, reliance) if study else None, mu)
+            total = _book(sql, account, mu)
         self.spent, self.last_charge, self._charges = _plus(self.spent, mu), mu, self._charges + 1
         self.spent_on[study] = _plus(self.spent_on[study], mu)
-        return bytes(seed)
-
-    def account_of(self, context: bytes) -> tuple[Account, float] | None:
-        """The account that paid for an upload, and its total. None if none did."""
-        with self._transaction("DEFERRED") as sql:
-            found = sql.execute(
-                "SELECT start, study, reliance, spent FROM uploads "
-                "JOIN accounts USING (study, start, reliance) WHERE context = ?",
-                (context,),
-            ).fetchone()
-        return found and (Account(*found[:3]), found[3])
+        self._last_round[run] = max(round, self._last_round.get(run, 0))
+        return Payment(seed, account, total)
 
     def compare(self, receipt: Receipt) -> None:
         """If this ledger's key signed for more than it holds, it pays nothing until `recover`.
@@ -259,7 +270,9 @@ class Ledger:
         self.last_charge = statement.charges[-1].mu if statement.charges else 0.0
         self.spent_on: dict[bytes | None, float] = defaultdict(float)
         """By study, in mu^2."""
+        self._last_round = {}
         for charge in statement.charges:
+            self._last_round[charge.run] = max(charge.round, self._last_round.get(charge.run, 0))
             self.spent_on[charge.study] = _plus(self.spent_on[charge.study], charge.mu)
         with self._transaction("DEFERRED") as sql:
             self.unpaid: dict[bytes, int] = dict(sql.execute("SELECT study, unpaid FROM approvals"))
@@ -285,17 +298,24 @@ class Ledger:
             raise ledger_file.unusable(self._source, error) from error
 
 
-def _book(sql: sqlite3.Connection, account: Account | None, mu: float) -> None:
-    """Add a charge to the balance, and to its account."""
+def _book(sql: sqlite3.Connection, account: Account | None, mu: float) -> float:
+    """Add a charge to the balance, and to its account. Returns that one's total."""
     (spent,) = sql.execute("SELECT spent FROM balance").fetchone()
     sql.execute("UPDATE balance SET spent = ?, charges = charges + 1", (_plus(spent, mu),))
+    total = _plus(_total(sql, account), mu)
     if account:
-        held = sql.execute(f"SELECT spent FROM accounts WHERE {_ACCOUNT}", account).fetchone()
-        total = _plus(held[0] if held else 0.0, mu)
         sql.execute(
             "REPLACE INTO accounts (start, study, reliance, spent, signed) VALUES (?, ?, ?, ?, ?)",
             (*account, total, total),
         )
+    return total
+
+
+def _total(sql: sqlite3.Connection, account: Account | None) -> float:
+    held = (
+        account and sql.execute(f"SELECT spent FROM accounts WHERE {_ACCOUNT}", account).fetchone()
+    )
+    return float(held[0]) if held else 0.0
 
 
 def _plus(spent: float, mu: float) -> float:

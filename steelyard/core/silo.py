@@ -206,16 +206,15 @@ class Silo:
         """
         before = self.ledger.spent
         with self._refusing("open"):
-            seed = self.ledger.debit(context)
-            if seed is None:
+            if (payment := self.ledger.debit(context)) is None:
                 raise RefusedError(Reason.CONTEXT)
-            account = self.ledger.account_of(context)
+        seed, account, total = payment
         if self.ledger.spent > before and self._answer and self._sent and self._sent[0] == context:
             study = self._answer.study
             fair = _FAIR_SHARE * self._budget(study) ** 2 / study.rounds
             self._in_credit = self.ledger.spent - before >= fair
             self._unpaid.discard(self._answer.digest)
-        return seed, account and Receipt.signed(self._identity, *account)
+        return seed, account and Receipt.signed(self._identity, account, total)
 
     def compare(self, receipts: Iterable[Receipt]) -> None:
         """After a receipt of its own that its ledger lacks, this silo refuses every new order."""

@@ -177,7 +177,7 @@ def compare(
     dropout: float = 0,
     watch: Callable[[range, str], Iterable[int]] = lambda seeds, _arm: seeds,
 ) -> dict[str, Simulation]:
-    """Every arm gets the same partitions. `watch` may wrap an arm's seeds, as a progress bar does."""
+    """Every arm gets the same rows. `watch` may wrap an arm's seeds, as a progress bar does."""
     seeds, arms = check_seeds(seeds), list(arms)
     for name in arms:
         if name not in ARMS:

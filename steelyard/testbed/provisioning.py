@@ -33,7 +33,8 @@ from steelyard.testbed.layout import Layout
 from steelyard.testbed.rehearsal import rehearsing
 from steelyard.wire.certificates import CLOUD, members
 
-_ROUNDING = 1e-6
+_ENOUGH = 0.95
+"""Of a study's mu^2. With that much left it runs, as epsilons are given in round numbers."""
 
 
 def free_ports(count: int) -> list[int]:
@@ -123,8 +124,8 @@ def _rehearsing(
 
 
 def _approve(silo: Bundle, *approvals: Approval) -> None:
-    with closing(Ledger.open(silo.ledger_path)) as ledger:
-        for approval in approvals:
+    for approval in set(approvals) - set(read_statement(silo.ledger_path).approvals):
+        with closing(Ledger.open(silo.ledger_path)) as ledger:
             ledger.approve(approval)
 
 
@@ -148,9 +149,9 @@ def _refuse_unaffordable(topology: Topology, silos: dict[str, Bundle]) -> None:
         pool, spent = topology.pool_of(name), read_statement(silo.ledger_path).spent
         position = pool.position(name)
         left = max(0.0, pool.lifetime_budgets[position] ** 2 - spent)
-        wanted = pool.budgets[position] ** 2 * (1 - _ROUNDING)
+        wanted = pool.budgets[position] ** 2 * _ENOUGH
         if left < wanted or (pool.study_epsilon or 0) > richest:
-            fits = math.floor(1000 * epsilon_for(math.sqrt(left), pool.delta) + _ROUNDING) / 1000
+            fits = math.floor(1000 * epsilon_for(math.sqrt(left), pool.delta) + 1e-3) / 1000
             raise BudgetError(
                 f"{silo.ledger_path}: the study asks for epsilon {pool.study_epsilon:g}, and "
                 f"what is left of this silo's budget fits {format_epsilon(fits)}. Lower the "

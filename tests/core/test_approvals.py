@@ -39,8 +39,7 @@ def pay(ledger, round, mu, study=STUDY):
     """Returns the receipt."""
     context = study + b"%d" % round
     ledger.record(context, Entry("f", study, study.ljust(16), round), bytes(32), mu)
-    ledger.debit(context)
-    return Receipt.signed(IDENTITIES["a-1"], *ledger.account_of(context))
+    return Receipt.signed(IDENTITIES["a-1"], *ledger.debit(context)[1:])
 
 
 def started(connection):

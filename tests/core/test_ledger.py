@@ -39,13 +39,13 @@ def entry(round):
 
 def pay(ledger, round, mu):
     ledger.record(b"%d" % round, entry(round), SEED, mu)
-    return ledger.debit(b"%d" % round)
+    return ledger.debit(b"%d" % round).seed
 
 
 def test_an_upload_is_free_until_opened_and_is_charged_once(ledger):
     ledger.record(b"c", entry(1), SEED, 0.1)
     assert ledger.spent == 0
-    assert [ledger.debit(b"c"), ledger.debit(b"c")] == [SEED, SEED]
+    assert [ledger.debit(b"c").seed, ledger.debit(b"c").seed] == [SEED, SEED]
     assert 0.1**2 <= ledger.spent == pytest.approx(0.01)
     assert ledger.debit(b"unknown") is None
 
@@ -63,7 +63,7 @@ def test_reading_never_changes_the_ledger(ledger, path):
 def test_uploads_that_fit_alone_cannot_all_be_opened(ledger):
     for round in 1, 2:
         ledger.record(b"%d" % round, entry(round), SEED, 0.8 * ledger.budget)
-    assert ledger.debit(b"1") == SEED
+    assert ledger.debit(b"1").seed == SEED
     with pytest.raises(BudgetError):
         ledger.debit(b"2")
     assert math.sqrt(ledger.spent) == pytest.approx(0.8 * ledger.budget)

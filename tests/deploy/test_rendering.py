@@ -18,6 +18,7 @@ from steelyard.wire.certificates import key_fingerprint
 from steelyard_cli.main import main
 from tests.deploy.engine import resolve
 from tests.deploy.images import ROOT
+from tests.harness import spend_elsewhere
 from tests.processes import write_federation
 
 NETWORK = {"cloud": "c.example:443", "aggregators": {"a": "192.0.2.1:7000", "b": "b.example:1"}}
@@ -154,8 +155,7 @@ def archive_of(**files):
 
 def spend(path, mu=0.1):
     with closing(Ledger.open(path)) as ledger:
-        ledger.record(b"context", "federation", b"run", 1, b"seed", mu)
-        ledger.debit(b"context")
+        spend_elsewhere(ledger, mu)
     return path.read_bytes()
 
 

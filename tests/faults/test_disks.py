@@ -29,7 +29,7 @@ NOBODY = 65534
 
 def pay(ledger, round):
     ledger.record(b"%d" % round, Entry("f", STUDY, bytes(16), round), bytes(32), 0.001)
-    return ledger.debit(b"%d" % round)
+    return ledger.debit(b"%d" % round).seed
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def test_a_stored_ledger_keeps_its_consent_its_charges_and_its_unopened_upload(t
     with closing(ledger.Ledger.open(folder / LEDGER)) as opened:
         opened.limit_to(topology.consent_asked_of("a-1"))
         assert opened.spent == expected["spent"]
-        assert opened.debit(UNOPENED) == bytes(range(32))
+        assert opened.debit(UNOPENED).seed == bytes(range(32))
     statement = ledger_file.read_statement(folder / LEDGER)
     assert [charge.round for charge in statement.charges] == [1, 2, 1]
     assert statement.spent == pytest.approx(expected["spent"] + 0.1**2)

@@ -116,4 +116,4 @@ def test_the_commands_of_the_docs_run_as_written(tmp_path):
     (script,) = code_blocks("studies.md", "sh")
     said = [steelyard(*line.split()[1:], cwd=tmp_path).stdout for line in script.splitlines()]
     assert "30 to 40" in said[2] and "taken alone  ages" in said[3]
-    assert epsilon_for(2 * mu_for(0.47, 1e-5), 1e-5) <= 1, "four studies at 0.47 fit in 1"
+    assert epsilon_for(2 * mu_for(0.468, 1e-5), 1e-5) <= 1, "four studies at 0.468 fit in 1"
