@@ -20,6 +20,8 @@ _UNDECLARED_SHARE = 1 / 8
 """Of the deadline: the first rung where work depends on the data, and none is declared."""
 _TESTBED_RUNG = 2**-8
 """In its place in a testbed, where one person holds all the data."""
+_MOST_SHARE = 0.8
+"""Of the deadline. A later first rung would have the silo miss every round."""
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,8 @@ class Opener:
     def _ladder(self, work: TimedContribution) -> Ladder:
         federation, seconds = self._topology.federation, work.made_up_seconds()
         if seconds is not None:
-            return Ladder(max(Ladder.above(seconds).first, self._declared_rung))
+            timed = min(Ladder.above(seconds).first, _MOST_SHARE * federation.training.deadline)
+            return Ladder(max(timed, self._declared_rung))
         if self._declared_rung or (federation.task and federation.task.prepared):
             return Ladder(self._declared_rung or _TESTBED_RUNG)
         rung = _UNDECLARED_SHARE * federation.training.deadline
