@@ -163,7 +163,7 @@ def test_a_ledger_never_shows_less_than_was_spent(run, tmp_path):
     spend(tmp_path / "made" / "silos" / "a-1" / "ledger.sqlite", 0.103)
     exact = json.loads(run("ledger made/silos/a-1 --json"))["epsilon"]
     assert round(exact, 4) < exact
-    assert run("ledger made/silos/a-1").count(f"{round(exact, 4) + 1e-4:.4f}") == 2
+    assert run("ledger made/silos/a-1").count(f"{round(exact, 4) + 1e-4:.4f}") == 3
 
 
 def test_a_volume_never_gives_up_its_ledger(run, tmp_path):
@@ -222,7 +222,8 @@ def test_a_failed_load_leaves_no_second_ledger_and_can_be_repeated(run, tmp_path
         assert not (folder / "ledger.sqlite").exists()
         with tarfile.open("sent.tar", ignore_zeros=True) as archive:
             assert ("loaded" in archive.getnames()) == (not exit_code)
-            assert "rows.npz" in archive.getnames() and "identity.key" not in archive.getnames()
+            assert "sealed-rows.npz" in archive.getnames()
+            assert "identity.key" not in archive.getnames()
             assert ("ledger.sqlite" in archive.getnames()) == is_sent
     assert len(read_statement(folder / "ledger.sqlite.moved").charges) == 1
     assert "moved to a cluster" in run("ledger create made/silos/a-1", 3)
