@@ -13,7 +13,7 @@ from steelyard.core.noise import secure_generator
 from steelyard.data.dataset import Dataset
 from steelyard.data.records import Examples, log
 from steelyard.data.slots import NOBODY, Placing, count_units, place, units_of
-from steelyard.data.sources import hash_path
+from steelyard.data.sources import hash_path, study_digest
 from steelyard.data.tables.table_format import TableFormat
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def seal_source(dataset: Dataset, name: str, source: Path, bundle: Path | None) 
     table = form.table_of(source, current.sheet) if current else _read(source, form, old)
     examples, kept = dataset.usable_at(name, table)
     # A file's own study has the federation to itself, so a row of totals needs no slot there.
-    only_for = None if federation.study else federation.study_hash.hex()
+    only_for = None if federation.study else study_digest(federation, dataset.folder).hex()
     placing = Placing.of(federation, name)
     if current and (current.label.placing, current.label.only_for) == (placing, only_for):
         seal_id, seats = current.label.id, current.seats[table.inputs]

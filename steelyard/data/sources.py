@@ -66,7 +66,7 @@ def _code_hashes(federation: Federation, folder: Path, must_exist: bool = True) 
         top = functions[key].rpartition(":")[0].partition(".")[0]
         own = [file] if file else [path for root in roots for path in modules_named(top, root)]
         with blaming(key, functions[key]):
-            found = found.union(*(local_sources(path) for path in own if path.is_file()))
+            found = found.union(*(local_sources(path, roots) for path in own if path.is_file()))
     return {os.path.relpath(path, folder): hash_path(path) for path in found}
 
 

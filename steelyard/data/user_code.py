@@ -51,8 +51,8 @@ def source_file(reference: str, folder: Path) -> Path | None:
     return folder / where if where.endswith(".py") else beside if beside.is_file() else None
 
 
-def local_sources(path: Path) -> set[Path]:
-    """The file, and the modules and packages beside it that it imports, however indirectly."""
+def local_sources(path: Path, roots: set[Path]) -> set[Path]:
+    """The file, and the modules and packages in `roots` that it imports, however indirectly."""
     found, waiting = {path}, [path]
     while waiting:
         for node in ast.walk(ast.parse(waiting.pop().read_bytes())):
@@ -61,7 +61,7 @@ def local_sources(path: Path) -> set[Path]:
             else:
                 names = [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
             for top in (name.partition(".")[0] for name in names):
-                files = modules_named(top, path.parent)
+                files = {file for root in roots for file in modules_named(top, root)}
                 waiting += files - found
                 found |= files
     return found
@@ -135,7 +135,7 @@ def gather_code(
         if path := source_file(reference, folder):
             references[key] = f"{path.name}:{reference.rpartition(':')[2]}"
             with blaming(key, reference):
-                sources = local_sources(path)
+                sources = local_sources(path, {path.parent})
             for source in sources:
                 relative, content = source.relative_to(path.parent), read_file(source)
                 if files.setdefault(relative, content) != content:
