@@ -134,7 +134,7 @@ class InMemory:
         self.coordinator = RecordingCoordinator(
             self.topology, np.zeros(self.parameters, np.float32)
         )
-        store = Store(folder, self.topology)
+        store = Store(folder, self.topology, STUDY)
         self.cloud = Cloud(self.coordinator, STUDY, store, lambda: self.now, receipts=self.receipts)
         for region, aggregator in self.aggregators.items():
             self.region_links[region] = Link(region, self.cloud, aggregator)

@@ -37,7 +37,7 @@ MAX_VALUE = 1e12  # of an input's or a reference's coordinate
 SPARE_QUERIES = 32
 """A silo may sit out every round unpaid, and compute this many more, as after its own restarts."""
 _FAIR_SHARE = 0.25
-"""Of a round's even share of the budget. A smaller payment leaves its query counted as unpaid."""
+"""Of a round's even share of what is left. A smaller payment leaves its query unpaid."""
 
 log = logging.getLogger(__name__)
 
@@ -211,7 +211,8 @@ class Silo:
         seed, account, total = payment
         if self.ledger.spent > before and self._answer and self._sent and self._sent[0] == context:
             study = self._answer.study
-            fair = _FAIR_SHARE * self._budget(study) ** 2 / study.rounds
+            left = min(self._budget(study) ** 2, self.ledger.budget**2 - before)
+            fair = _FAIR_SHARE * left / study.rounds
             self._in_credit = self.ledger.spent - before >= fair
             self._unpaid.discard(self._answer.digest)
         return seed, account and Receipt.signed(self._identity, account, total)

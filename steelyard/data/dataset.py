@@ -169,7 +169,8 @@ class Dataset(ABC):
         if federation.study and not self.task.skew:
             # The counts outlast this study, and a later one may use rows that it does not.
             shares = np.ceil(shares * self.units_in_source / count_units(self._shared_units))
-        counts = dict(zip(self.partition.names, map(int, shares), strict=True))
+        given = zip(self.partition.names, shares, strict=True)
+        counts = {name: federation.declared(name) or int(share) for name, share in given}
         return federation.with_silos(**{str(federation.privacy.count_key): counts})
 
     @cached_property

@@ -38,11 +38,20 @@ _ENOUGH = 0.95
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in sockets]
+    """Loopback ports for servers that are about to start.
+
+    A connection that was just closed holds each for a minute (TIME_WAIT). Until then the system
+    hands it to nobody else, though a server that asks for it by number gets it.
+    """
+    ports = []
+    for _ in range(count):
+        with (
+            socket.create_server(("127.0.0.1", 0)) as server,
+            socket.create_connection(server.getsockname()),
+        ):
+            server.accept()[0].close()
+            ports.append(server.getsockname()[1])
+    return ports
 
 
 def provision(

@@ -28,6 +28,11 @@ class ReceiptBook:
             del book[next(iter(book))]
         return True
 
+    def spent(self, silo: str, study: bytes | None = None) -> float:
+        """The mu^2 that a silo's receipts add up to, for one study or for all."""
+        receipts = self._books.get(silo, {}).values()
+        return sum(receipt.spent for receipt in receipts if study in (None, receipt.study))
+
     def frames(self, silos: Iterable[str]) -> Iterator[bytes]:
         for silo in silos:
             if book := self._books.get(silo):

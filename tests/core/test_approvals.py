@@ -19,7 +19,19 @@ from steelyard.core.receipts import Receipt
 from steelyard.core.secure_aggregation.context import Attempt
 from steelyard.core.silo import SPARE_QUERIES, Reason, RefusedError, UploadOrder
 from steelyard.report.statement import describe_statement, summarise
-from tests.harness import LAYOUT, STUDY, FixedUpdate, InMemory, federation_of, silo_of, with_keys
+from steelyard_services.cloud.checkpoint import Store
+from steelyard_services.cloud.machine import Cloud
+from steelyard_services.cloud.report import epsilon_spent, study_epsilon
+from tests.harness import (
+    LAYOUT,
+    STUDY,
+    FixedUpdate,
+    InMemory,
+    federation_of,
+    silo_of,
+    spend_elsewhere,
+    with_keys,
+)
 
 FEDERATION, IDENTITIES = with_keys(federation_of({"a": 3, "b": 2}, {"rounds": 2}))
 TOPOLOGY, RUN, PATH = Topology(FEDERATION), bytes(16), Path("ledger")
@@ -176,3 +188,23 @@ def test_the_adjacency_and_the_id_column_never_change(change):
     ledger = Ledger(disk(), PATH)
     with pytest.raises(BudgetError, match="mean nothing"):
         ledger.agree_to(dataclasses.replace(ledger.consent, **change))
+
+
+def test_honest_payments_from_the_last_of_a_budget_count_as_paid(tmp_path):
+    federation = federation_of({"a": 2}, {"rounds": 6})
+    world = InMemory(federation, dict.fromkeys(federation.silos, np.ones(3)), tmp_path)
+    for ledger in world.ledgers.values():
+        spend_elsewhere(ledger, 0.95 * ledger.budget)
+    assert world.run().ledgers["a-1"].unpaid[STUDY] == 1
+    assert len(world.cloud.history) == 6
+
+
+def test_a_report_counts_what_a_silo_that_is_absent_now_has_signed_for(tmp_path):
+    federation = federation_of({"a": 2}, {"rounds": 2})
+    world = InMemory(federation, dict.fromkeys(federation.silos, np.ones(3)), tmp_path).run()
+    for study, cost in (STUDY, 1), (b"a later study", 0):
+        (tmp_path / study.hex()).mkdir()
+        store = Store(tmp_path / study.hex(), world.topology, study)
+        cloud = Cloud(world.coordinator, study, store, float, receipts=world.receipts)
+        assert epsilon_spent(cloud.directory) == pytest.approx(1, abs=1e-3)
+        assert study_epsilon(cloud.directory) == pytest.approx(cost, abs=1e-3)

@@ -10,9 +10,10 @@ from steelyard.data.readers.npz import write_examples
 from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
 from steelyard.data.sealing import SEAL, seal_source
 from steelyard.data.slots import NOBODY, place
+from steelyard.data.sources import study_digest
 from steelyard.membership.bundle import Bundle
 from steelyard.studies.approval import approved_rows
-from steelyard.studies.kinds import open_study
+from steelyard.studies.kinds import declare_counts, open_study
 from steelyard.testbed.provisioning import provision
 from tests.helpers import federation, write_blobs
 
@@ -140,3 +141,30 @@ def test_a_testbed_of_format_1_gets_slots_and_an_approval(tmp_path):
     found = approved_rows(silo, read_statement(silo.ledger_path).approvals).examples
     assert len(found) == 30
     assert sorted(found.inputs[found.held, 0]) == sorted(rows.inputs[1:, 0])
+
+
+def test_a_class_that_the_public_rows_gain_gets_seats(tmp_path):
+    text = "x,y\n" + "1,a\n2,b\n" * 20 + "3,c\n"
+    for public, count in ("1,a\n2,b\n", 40), ("1,a\n2,b\n3,c\n", 41):
+        (tmp_path / "public.csv").write_text("x,y\n" + public * 20)
+        sealing = seal(tmp_path, text, count=50, alone=True, label="y", test="public.csv")
+        assert sealing.examples.count == count
+
+
+def test_the_digest_covers_what_a_package_imports_from_beside_another_file(tmp_path):
+    files = {"pkg/__init__": "", "pkg/l": "import helper", "code/net": "", "code/helper": "V = 1"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.py").write_text(text)
+    site = federation({"r": 1}, model="code/net.py:build", loss="pkg.l:loss")
+    before = study_digest(site, tmp_path)
+    (tmp_path / "code" / "helper.py").write_text("V = 2")
+    assert study_digest(site, tmp_path) != before
+
+
+def test_a_count_that_a_silo_declares_is_kept(tmp_path):
+    (tmp_path / "all.csv").write_text("x,z,y\n" + "1,2,no\n3,4,yes\n" * 150 + "5,6,\n" * 20)
+    task = {"data": "all.csv", "label": "y", "classes": ["no", "yes"], "columns": COLUMNS}
+    site = federation({"r": [{"name": "a", "rows": 100}, "b"]}, {"unit": "record"}, **task)
+    site = declare_counts(site.changed(study={"name": "asked", "epsilon": 1}), tmp_path)
+    assert site.declared("a") == 100 and site.declared("b")

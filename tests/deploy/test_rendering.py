@@ -222,7 +222,7 @@ def test_a_failed_load_leaves_no_second_ledger_and_can_be_repeated(run, tmp_path
         assert not (folder / "ledger.sqlite").exists()
         with tarfile.open("sent.tar", ignore_zeros=True) as archive:
             assert ("loaded" in archive.getnames()) == (not exit_code)
-            assert "sealed-rows.npz" in archive.getnames()
+            assert ("sealed-rows.npz" in archive.getnames()) == is_sent
             assert "identity.key" not in archive.getnames()
             assert ("ledger.sqlite" in archive.getnames()) == is_sent
     assert len(read_statement(folder / "ledger.sqlite.moved").charges) == 1

@@ -196,7 +196,7 @@ def contents(store):
 
 @pytest.mark.parametrize("name", [CHECKPOINT, JOURNAL, HISTORY])
 def test_a_damaged_checkpoint_is_refused_or_reads_the_same(half_run, tmp_path, name):
-    store, path = Store(tmp_path, half_run.topology), tmp_path / name
+    store, path = Store(tmp_path, half_run.topology, STUDY), tmp_path / name
     whole = contents(store)
     for content in damages(path.read_bytes(), 600):
         path.write_bytes(content)
@@ -216,7 +216,9 @@ def test_a_missing_checkpoint_never_starts_a_new_run(half_run, tmp_path, name):
 
 def test_a_checkpoint_of_a_newer_release_or_another_federation_is_refused(half_run, tmp_path):
     with pytest.raises(InputError, match="another federation file"):
-        Store(tmp_path, Topology(half_run.federation.changed(name="another"))).load()
+        Store(tmp_path, Topology(half_run.federation.changed(name="another")), STUDY).load()
+    with pytest.raises(InputError, match="study or code"):
+        Store(tmp_path, half_run.topology, b"the same settings, with other code").load()
     safetensors.numpy.save_file({}, tmp_path / JOURNAL, {"format": "3"})
     with pytest.raises(StorageError, match="newer Steelyard"):
         half_run.start_cloud(tmp_path)

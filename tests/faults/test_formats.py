@@ -43,7 +43,7 @@ def test_a_stored_run_resumes_within_its_round(tmp_path, version, schedule):
     folder, topology, expected = thawed(f"checkpoint-{version}-{schedule}", tmp_path)
     model, now = np.zeros(len(expected["model"]), np.float32), 0
     coordinator = TrainingCoordinator(topology, model, layout=LAYOUT)
-    store = checkpoint.Store(folder, topology)
+    store = checkpoint.Store(folder, topology, STUDY)
     cloud = Cloud(coordinator, STUDY, store, lambda: now)
     assert coordinator.server.model.tolist() == expected["model"]
     assert cloud.directory.spent[topology.pool_of("a-1")][0] == pytest.approx(expected["spent"])
@@ -61,7 +61,7 @@ def test_a_run_that_was_made_under_other_defaults_opens_whole(tmp_path, state, d
     folder, topology, expected = thawed(f"checkpoint-1-record-{state}", tmp_path)
     for _ in "migrated", "opened again":
         coordinator = TrainingCoordinator(topology, np.zeros(50, np.float32), layout=LAYOUT)
-        cloud = Cloud(coordinator, STUDY, checkpoint.Store(folder, topology), float)
+        cloud = Cloud(coordinator, STUDY, checkpoint.Store(folder, topology, STUDY), float)
         assert coordinator.server.model.tolist() == expected["model"]
         assert [entry["round"] for entry in cloud.history] == list(range(1, done + 1))
         assert cloud.directory.spent[topology.pools[0]][1] == pytest.approx(expected["spent"])

@@ -8,7 +8,7 @@ import pytest
 from steelyard.core.errors import InputError, StorageError
 from steelyard.data.sources import hash_sources
 from steelyard.testbed.layout import HASHES
-from steelyard.testbed.provisioning import provision
+from steelyard.testbed.provisioning import free_ports, provision
 from tests.helpers import federation, patients, write_table
 from tests.processes import processes_naming, report_in, steelyard, write_federation
 
@@ -97,3 +97,9 @@ def test_up_ends_when_every_silo_refuses_the_model(folder):
     done = steelyard("up", file, "--out", folder / "out", code=2, timeout=200)
     assert "silos refuse" in done.stderr and "steelyard check" in done.stderr
     assert (report_in(folder / "out")["epsilon"], processes_naming(folder)) == (0, [])
+
+
+def test_ports_that_were_picked_go_to_nobody_else():
+    ports = free_ports(500)
+    assert len(set(ports)) == 500
+    assert not set(ports) & set(free_ports(500))

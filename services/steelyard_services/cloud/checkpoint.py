@@ -52,10 +52,10 @@ class Checkpoint:
 
 
 class Store:
-    def __init__(self, folder: Path, topology: Topology) -> None:
+    def __init__(self, folder: Path, topology: Topology, study: bytes) -> None:
+        """`study` is its digest, so that a run never goes on with other code or public rows."""
         self.folder, self._topology = folder, topology
-        federation = topology.federation
-        self._fingerprint = digest("run", federation.fingerprint, federation.study_hash).hex()
+        self._fingerprint = digest("run", topology.federation.fingerprint, study).hex()
         self.blank_history = History(folder / HISTORY)
 
     def load(self) -> tuple[Journal, Checkpoint | None] | None:
@@ -177,8 +177,8 @@ class Store:
             raise self._unusable(name, "is damaged (its checksum is wrong)")
         if metadata.get("fingerprint") != fingerprints[version]:
             raise InputError(
-                f"{self.folder}: this holds a run of another federation file or study. Put that "
-                "file back to resume it, or start a new run with another --out."
+                f"{self.folder}: this holds a run of another federation file, study or code. Put "
+                "that back to resume it, or start a new run with another --out."
             )
         return arrays, text, int(version)
 

@@ -100,6 +100,13 @@ class Directory:
         """What planning goes by."""
         return used(pool, self.spent[pool], self.study_spent[pool])
 
+    def recall(self, study: bytes) -> None:
+        """Count what earlier runs cost, also for a silo that will not show up in this one."""
+        for pool in self.topology.pools:
+            for totals, of in (self.spent, None), (self.study_spent, study):
+                signed = [min(self._receipts.spent(name, of), _MAX_SPENT) for name in pool.silos]
+                np.maximum(totals[pool], signed, out=totals[pool])
+
     def charge(self, attempt: Attempt) -> None:
         for totals in self.spent, self.study_spent:
             totals[attempt.pool][attempt.roster] += np.square(attempt.charges)

@@ -70,6 +70,7 @@ class Cloud:
             # The journal holds the very arrays that the directory changes.
             totals = self.journal.spent.setdefault(pool.name, np.zeros((2, len(pool.silos))))
             self.directory.spent[pool], self.directory.study_spent[pool] = totals
+        self.directory.recall(study)
         self.pools: dict[str, PoolRound] = {}
         """The round under way; empty between rounds."""
         self.out_of_budget = False

@@ -48,7 +48,7 @@ async def serve_cloud(
     with locked(make_folder(out) / FOLDER_LOCK, out):
         study, topology = open_study(federation, bundle.folder), Topology(federation)
         digest, coordinator = study_digest(federation, bundle.folder), study.coordinator(topology)
-        store, receipts = Store(out, topology), ReceiptStore(bundle.folder / RECEIPTS)
+        store, receipts = Store(out, topology, digest), ReceiptStore(bundle.folder / RECEIPTS)
         cloud = Cloud(coordinator, digest, store, time.monotonic, options.afresh, receipts)
         publisher = Publisher(cloud, out)
         place.run, place.round = cloud.journal.run, coordinator.rounds_done

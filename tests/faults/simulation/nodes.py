@@ -189,7 +189,7 @@ class CloudNode(Node):
         coordinator = (WatchedTraining if world.shape.has_inputs else WatchedAdding)(
             world.shape.topology
         )
-        self.store = FragileStore(world.folder, world.shape.topology)
+        self.store = FragileStore(world.folder, world.shape.topology, STUDY)
         coordinator.on_advance, self.store.on_write = watch.cloud_applies, watch.cloud_wrote
         cloud = Cloud(
             coordinator, STUDY, self.store, lambda: world.time.now, receipts=self.receipts
