@@ -38,7 +38,7 @@ def sign_for_more(identity, account, spent, sign=Receipt.signed):
     [
         (ledger, "_plus", lambda spent, mu: spent + mu * mu / 2, "less than was released"),
         (context, "share_sigma", lambda noise, m, c: noise / m**0.5, "less than was released"),
-        (Store, "load", lambda store: None, "finished round is lost|less than a ledger"),
+        (Store, "load", lambda store: None, "finished round is lost|paid twice"),
         (Store, "load_sum", lambda store, pool, upload: None, "cost a paid round"),
         (Directory, "charge", charge_no_study, "less than a ledger"),
         (Receipt, "signed", sign_for_more, "said to lack charges"),

@@ -105,7 +105,8 @@ class Directory:
         for pool in self.topology.pools:
             for totals, of in (self.spent, None), (self.study_spent, study):
                 signed = [min(self._receipts.spent(name, of), _MAX_SPENT) for name in pool.silos]
-                np.maximum(totals[pool], signed, out=totals[pool])
+                # Ledgers round each charge up, which alone should not change a finished report.
+                np.copyto(totals[pool], signed, where=signed > totals[pool] * (1 + 1e-9))
 
     def charge(self, attempt: Attempt) -> None:
         for totals in self.spent, self.study_spent:
