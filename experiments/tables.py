@@ -14,7 +14,7 @@ from experiments.common import data_options, print_table
 from steelyard.config import Federation, parse_federation
 from steelyard.data.drafting import draft_federation
 from steelyard.simulation.simulator import Simulator
-from steelyard.studies.scores import class_scores
+from steelyard.studies.scoring.exact import class_scores
 from steelyard.studies.train.task import Rows
 
 LABELS = {"gusto": "day30", "adult": "income", "heart": "disease"}

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from steelyard.simulation.any_study import Results
     from steelyard.simulation.simulator import Simulation
     from steelyard.studies.plan import Plan
+    from steelyard.studies.results.findings import Findings
     from steelyard.studies.train.model.prediction import TrainedModel
 
 
@@ -21,7 +23,7 @@ class Result:
 
     out: Path
     accuracy: float | None
-    """On the public test rows. R^2 under regression."""
+    """On the public test rows, or else privately on held-out ones. R^2 under regression."""
     epsilon: float
     """The most that any silo spent."""
     report: dict[str, Any] = field(repr=False)
@@ -30,10 +32,23 @@ class Result:
     folder: Path = field(repr=False)
 
     @property
+    def result(self) -> "Findings | None":
+        """What the study found, as typed values. It prints as a table, in a notebook too."""
+        from steelyard.studies.kinds import findings_of
+
+        return findings_of(self.report)
+
+    @property
     def scores(self) -> dict[str, float]:
-        """On the public test rows, by name. `report["result"]` has their intervals too."""
+        """A model's, by name, but for those that noise drowns. `result` has their intervals."""
         found = (self.report["result"] or {}).get("scores", {})
-        return {name: score["value"] for name, score in found.items()}
+        return {name: own["value"] for name, own in found.items() if own["value"] is not None}
+
+    def _repr_html_(self) -> str:
+        from steelyard.report.wording import describe_cost
+
+        cost = escape(" ".join(describe_cost(self.report)))
+        return f"{found._repr_html_() if (found := self.result) else ''}<p>Privacy: {cost}</p>"
 
     def load_model(self) -> "TrainedModel":
         from steelyard.membership.bundle import MODEL
@@ -71,7 +86,7 @@ def simulate(
     # As the command does. It has an effect only if torch is not loaded yet.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     parsed, start = resolve(federation, folder, study)
-    if parsed.task and not parsed.training_task:
+    if parsed.analysis:
         from steelyard.simulation.any_study import simulate_study
 
         return simulate_study(parsed, start, seeds, dropout)

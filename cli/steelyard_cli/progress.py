@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steelyard.core.accounting import format_epsilon
-from steelyard.studies.score_names import describe_scores
+from steelyard.studies.scoring.names import describe_scores
 
 
 def round_line(entry: Mapping[str, Any], rounds: int, silos: int) -> str:

@@ -55,8 +55,9 @@ class Opener:
             note_ledger(bundle.folder / IDENTITY)
         # None of the study's code has run yet, and none does unless it is approved.
         sealed = approved_rows(bundle, ledger.approvals.values())
-        work = open_study(federation, bundle.folder).contribution(name, sealed.examples)
-        study = Study(sealed.study, topology.pool_of(name), federation.rounds, work)
+        kind = open_study(federation, bundle.folder)
+        work = kind.contribution(name, sealed.examples)
+        study = Study(sealed.study, topology.pool_of(name), kind.rounds, work)
         shape = federation.declared(name), sealed.examples.inputs.shape[1:]
         if shape not in self._ladders:
             self._ladders[shape] = self._ladder(work)

@@ -115,7 +115,8 @@ class Uplink:
             self.owes_seed = False
             self._jobs = {slot: job for slot, job in self._jobs.items() if slot < Slot.QUERY}
             self.outbox.drop_from(Slot.QUERY)
-            own = study.contribution if (study := self.silo.studies.get(header.study)) else None
+            study = self.silo.studies.get(header.study)
+            own = study.contribution.at(header.round) if study else None
             fits = own is not None and (header.inputs, header.length) == (own.inputs, own.length)
             self._query = IncomingQuery(header, fits)
         if self._query.complete:

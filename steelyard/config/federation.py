@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from steelyard.config.analyses import AnalysisTask, AnyTask
 from steelyard.config.fields import Epsilon, Name, Section, suggest
 from steelyard.config.study import StudyFile, StudyHeading, StudyPrivacy, Weights
-from steelyard.config.task import AnyTask, TrainingTask
+from steelyard.config.task import TrainingTask
 from steelyard.config.training import Training
 from steelyard.core.clipping import Adjacency, Clipping
 from steelyard.core.keys import Keyring
@@ -127,8 +128,8 @@ class Federation(Section):
     @cached_property
     def clipping(self) -> Clipping:
         privacy = self.privacy
-        if self.task and self.task.counts:
-            return Clipping(nonnegative=True, adjacency=privacy.adjacency)
+        if self.analysis:
+            return Clipping(nonnegative=self.analysis.counts, adjacency=privacy.adjacency)
         # A calibrated row may need the whole radius, so a reference would only take room from it.
         centred = privacy.schedule == "channel" and not self.calibrates
         fill = self.training.fill and privacy.hides_whole_silos and not centred
@@ -140,16 +141,26 @@ class Federation(Section):
     def training_task(self) -> TrainingTask | None:
         return self.task if isinstance(self.task, TrainingTask) else None
 
+    @property
+    def analysis(self) -> AnalysisTask | None:
+        return self.task if isinstance(self.task, AnalysisTask) else None
+
     @cached_property
     def rounds(self) -> int:
-        """Unless whole silos are hidden, a round is one gradient step, so it takes more."""
-        usual = 10 if self.privacy.hides_whole_silos else 40
-        return (self.task and self.task.queries) or self.training.rounds or usual
+        """Of training. Unless whole silos are hidden, each is one gradient step, so it takes more.
+
+        Any other kind is planned as one release, and shares that among its own steps.
+        """
+        if self.analysis:
+            return 1
+        is_additive = self.training_task and self.training_task.model == "additive"
+        usual = 10 if self.privacy.hides_whole_silos else 60 if is_additive else 40
+        return self.training.rounds or usual
 
     @cached_property
     def weights(self) -> Weights:
         """Where rows are hidden, equal weights would let the smallest silo set everyone's noise."""
-        if self.task and self.task.counts:
+        if self.analysis:
             return "rows"
         usual: Weights = "equal" if self.privacy.hides_whole_silos else "rows"
         return self.privacy.weights or ("declared" if self.weighted_silos else usual)
@@ -334,12 +345,18 @@ class Federation(Section):
 
     @model_validator(mode="after")
     def _task_suits_the_privacy(self) -> Self:
-        if self.task and self.task.counts and self.privacy.hides_whole_silos:
+        task, hides_silos = self.training_task, self.privacy.hides_whole_silos
+        if task and hides_silos and (task.holdout or task.model == "additive"):
+            raise ValueError(
+                f"task: `{'holdout' if task.holdout else 'model: additive'}` counts rows, which "
+                "`unit: silo` cannot hide. Change it, or set `privacy.unit` to `record` or `person`"
+            )
+        if self.task and self.analysis and hides_silos:
             raise ValueError(
                 f"task: `kind: {self.task.kind}` counts rows, which `unit: silo` cannot hide at "
                 "any useful accuracy. Set `privacy.unit` to `record` or `person`"
             )
-        if self.task and self.task.counts and self.privacy.schedule != "constant":
+        if self.task and self.analysis and self.privacy.schedule != "constant":
             raise ValueError(
                 f"privacy: `kind: {self.task.kind}` needs `schedule: constant`. Set it"
             )

@@ -21,9 +21,9 @@ def idle_settings(federation: Federation) -> Iterator[str]:
         for key in "local_steps", "batch_size", "local_rate":
             if getattr(federation.training, key) != Training.model_fields[key].default:
                 yield f"training: `{key}` has no effect {reason}. Remove it."
-    if task and task.queries and federation.training.rounds not in (None, task.queries):
+    if task and federation.analysis and federation.training.rounds:
         yield f"training: `rounds` has no effect under `kind: {task.kind}`."
     if privacy.weights not in (None, federation.weights):
-        yield "privacy: `weights` has no effect on counts, in which every row weighs the same."
+        yield "privacy: `weights` has an effect only in training. Here every row weighs the same."
     if task and task.skew and not (task.data or task.prepared):
         yield "task: `skew` has no effect without `data` to share out. Remove it."

@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from steelyard.config.analyses import EvaluationTask
 from steelyard.config.federation import Federation
 from steelyard.config.fields import Section, plain_text
 from steelyard.config.idle import idle_settings
@@ -63,7 +64,8 @@ def _moved_paths(study: StudyFile, old: Path, new: Path) -> dict[str, str]:
     """The task's paths, which start from `old`, as seen from `new`."""
     task, moved = study.task, {}
     for key, name in {"data": task.data, "prepared": task.prepared, **task.public_files}.items():
-        if name and (key != "encoder" or (old / name).is_dir()):
+        is_name = isinstance(task, EvaluationTask) and key == "of" and not task.names_a_file
+        if name and not is_name and (key != "encoder" or (old / name).is_dir()):
             moved[key] = os.path.relpath((old / name).resolve(), new.resolve())
     for key, reference in task.functions.items():
         where, _, function = reference.rpartition(":")

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from steelyard.config.analyses import AnyTask
 from steelyard.config.channel import Channel
 from steelyard.config.fields import Epsilon, Name, Section
-from steelyard.config.task import AnyTask
 from steelyard.config.training import Training
 
 Weights = Literal["equal", "rows", "declared", "precision"]

@@ -1,16 +1,16 @@
-"""The `task` section, with one class for each kind of study."""
+"""The `task` section: what every kind of study has, and the keys of training."""
 
 import codecs
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from steelyard.config.fields import Section, suggest
 
 UTF8 = "utf-8-sig"
-HEADS = ("linear", "mlp")
+HEADS = ("linear", "additive", "mlp")
 MAX_CLASSES = 10_000
 MAX_HEAD_PARAMETERS = 2**25
 
@@ -76,6 +76,16 @@ def _as_column(given: Any) -> Any:
     return {"kind": given} if isinstance(given, str) else given
 
 
+def _as_columns(given: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if not all(isinstance(name, str | int) for name in given):
+        raise ValueError("list names alone, or write `name: {range: [low, high]}` with no dashes")
+    if len({str(name) for name in given}) < len(given):
+        raise ValueError("a column is listed twice. Keep one")
+    return {str(name): {} for name in given}
+
+
 Function = Annotated[str, AfterValidator(_names_a_function)]
 Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Words = Annotated[
@@ -91,9 +101,9 @@ ClassGroups = Annotated[
 
 class Column(Section):
     kind: ColumnKind | None = None
-    """Follows from `range` or `categories`, or else from the public rows."""
+    """Follows from `range` or `categories`, or else from public rows or a paid first step."""
     range: Range | None = None
-    """A number's usual [low, high], to scale it without public rows."""
+    """A number's usual [low, high]."""
     categories: Annotated[Words, Field(min_length=1, max_length=MAX_CLASSES)] | None = None
     """The values to tell apart. Any other value counts as missing."""
 
@@ -104,9 +114,20 @@ class Column(Section):
             raise ValueError("only a number has a `range`, and only a category has `categories`")
         return self
 
+    @property
+    def is_number(self) -> bool:
+        return bool(self.range or self.kind == "number")
+
 
 ColumnEntry = Annotated[
     Column, BeforeValidator(_as_column, json_schema_input_type=ColumnKind | Column)
+]
+
+
+Columns = Annotated[
+    dict[str, ColumnEntry],
+    Field(min_length=1),
+    BeforeValidator(_as_columns, json_schema_input_type=list[str] | dict[str, ColumnEntry]),
 ]
 
 
@@ -117,6 +138,8 @@ class BaseTask(Section):
     """Testbed and simulator: one data set, shared out among the silos that name no `data`."""
     skew: float = Field(0, ge=0, le=1)
     """Label skew between regions when sharing out; 0 is IID."""
+    where: dict[str, Column] = Field(default_factory=dict)
+    """The cohort: rows whose cells lie in each `range`, ends included, and each `categories`."""
     header: Annotated[Words, Field(min_length=2)] | None = None
     """Column names, for tables that have no header row."""
     decimal: Mark | None = None
@@ -127,9 +150,16 @@ class BaseTask(Section):
     """Written by `provision`: what it fitted, with the member's rows beside it."""
 
     counts: ClassVar[bool] = False
-    """Whether it adds up counts. Then every row weighs the same, and none is below zero."""
-    queries: ClassVar[int | None] = None
-    """How many rounds it takes, where the kind fixes that."""
+    """Whether it adds up counts, so that no coordinate is below zero."""
+
+    @model_validator(mode="after")
+    def _cohort_is_spelt_out(self) -> Self:
+        for name, column in self.where.items():
+            if not (column.range or column.categories):
+                raise ValueError(
+                    f"where.{name}: give it `{{range: [low, high]}}` or `{{categories: [a, b]}}`"
+                )
+        return self
 
     @property
     def public_files(self) -> dict[str, str]:
@@ -146,35 +176,17 @@ class BaseTask(Section):
         return False
 
 
-class HistogramTask(BaseTask):
-    kind: Literal["histogram"]
-    columns: Annotated[dict[str, Column], Field(min_length=1, max_length=1000)]
-    """Each has a `range`, which is cut into `bins`, or `categories`."""
-    bins: int = Field(10, ge=1, le=MAX_CLASSES)
-    """Of equal width. A number outside its range counts in the nearest."""
-
-    counts = True
-    queries = 1
-
-    @model_validator(mode="after")
-    def _bins_are_public(self) -> Self:
-        for name, column in self.columns.items():
-            if not (column.range or column.categories):
-                raise ValueError(
-                    f"columns.{name}: bins may not come from a silo's rows. Give it "
-                    "`{range: [low, high]}` or `{categories: [a, b]}`"
-                )
-        if self.skew:
-            raise ValueError("`skew` has no effect without a label. Remove it")
-        return self
-
-
 class TrainingTask(BaseTask):
     kind: Literal["train"] = "train"
     public: str | None = None
     """Rows that every member may see. Columns, classes, scaling and PCA are fitted on them."""
     test: str | None = None
     """Public rows on which the cloud scores the model. They stand in for a missing `public`."""
+    public_share: float = Field(0, ge=0, le=0.9)
+    """The share of `data` that is made public, which the guarantee then does not cover."""
+    holdout: float | None = Field(None, ge=0, le=0.9)
+    """The share of each silo's slots that privately score the model, and are not trained on.
+    By default 0.2, or 0 where there are public test rows."""
 
     objective: Literal["classification", "regression"] = "classification"
     """Whether the label is a class or a number."""
@@ -183,9 +195,9 @@ class TrainingTask(BaseTask):
     classes: ClassGroups | None = None
     """The classes as a list, or each class with the labels that mean it."""
     label_range: Range | None = None
-    """Regression: the label's usual [low, high], to scale it without public rows."""
+    """Regression: the label's usual [low, high]."""
 
-    columns: Annotated[dict[str, ColumnEntry], Field(min_length=1)] | None = None
+    columns: Columns | None = None
     """The columns of a table to learn from. By default, all that the public rows have."""
     ignore: Words = ()
     """Columns to leave out, when `columns` is not given."""
@@ -195,10 +207,10 @@ class TrainingTask(BaseTask):
     scaling: Scaling | None = None
     """Centre the features and scale each column, or all by one factor, or leave them alone."""
     components: int | None = Field(None, ge=1)
-    """Keep this many principal components, fitted on the public rows."""
+    """Keep this many principal components, from public rows or else from a paid first step."""
 
     model: Annotated[str, AfterValidator(_head_or_function)] = "linear"
-    """`linear`, `mlp`, or a function that builds a PyTorch module, as `task.py:build`."""
+    """`linear`, `additive`, `mlp`, or a function that builds a module, as `task.py:build`."""
     hidden: Annotated[
         tuple[Width, ...],
         Field(min_length=1, max_length=16),
@@ -245,30 +257,23 @@ class TrainingTask(BaseTask):
             idle["ignore"] = "beside `columns`"
         if not self.label:
             idle |= dict.fromkeys(_TABLE_KEYS, "without `label`, the column to predict")
+        if not (self.data or self.prepared):
+            idle["public_share"] = "without `data` to share out"
+        if self.model == "additive":
+            if not self.label:
+                raise ValueError("`model: additive` needs a table. Add `label`")
+            idle |= dict.fromkeys(("components", "scaling"), "under `model: additive`")
         if self.loader:
             idle |= dict.fromkeys(_READER_KEYS, "beside `loader`, which prepares the rows itself")
             if self.model in HEADS:
                 raise ValueError("`loader` needs a model of your own. Add `model: task.py:build`")
         for key, reason in idle.items():
-            if getattr(self, key) != TrainingTask.model_fields[key].default:
+            if getattr(self, key) != TrainingTask.model_fields[key].get_default(
+                call_default_factory=True
+            ):
                 raise ValueError(f"`{key}` has no effect {reason}. Change one of them")
         return self
 
 
-_TABLE_KEYS = ("columns", "ignore", "header", "decimal", "encoding")
+_TABLE_KEYS = ("columns", "ignore", "where", "header", "decimal", "encoding")
 _READER_KEYS = ("public", "label", "classes", "label_range", "encoder", "scaling", "components")
-
-
-def _kind_of(given: Any) -> str:
-    kind = given.get("kind") if isinstance(given, dict) else getattr(given, "kind", None)
-    return f"[{kind or 'train'}]"
-
-
-AnyTask = Annotated[
-    Annotated[TrainingTask, Tag("[train]")] | Annotated[HistogramTask, Tag("[histogram]")],
-    Discriminator(
-        _kind_of,
-        custom_error_type="kind",
-        custom_error_message="there is no such `kind`. Use one of: train, histogram",
-    ),
-]

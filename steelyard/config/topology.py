@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -58,11 +58,22 @@ class Topology:
         federation = self.federation
         return {n: region for region in federation.regions for n in federation.silo_names(region)}
 
+    @cached_property
+    def slots(self) -> float:
+        """How many units all silos declare together."""
+        return float(np.bincount(self.kind_of) @ [pool.slots.sum() for pool in self.kinds])
+
     def pool_of(self, silo: str) -> Pool:
         return self.pool_of_region[self.region_of[silo]]
 
     def consent_asked_of(self, silo: str) -> Consent:
         return Consent.asked_by(self.pool_of(silo), self.federation.keyring, silo)
+
+
+@lru_cache(maxsize=4)
+def topology_of(federation: Federation) -> Topology:
+    """The silos of one process share it."""
+    return Topology(federation)
 
 
 _Kind = tuple[tuple[float, int | None, float | None], ...]

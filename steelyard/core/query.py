@@ -55,6 +55,13 @@ class Contribution:
     length: int
     """How many coordinates each vector has."""
 
+    def at(self, round: int) -> "Contribution":
+        """What answers that round, where rounds differ in their inputs or their length.
+
+        It may follow from the number alone, and may not raise, whatever the number.
+        """
+        return self
+
     def batches(self, inputs: Float32) -> Iterable[Batch]:
         """Under `record` and `person`: an unclipped vector for every seat, in order.
 

@@ -227,7 +227,7 @@ class Silo:
         study, terms = self.studies.get(query.study), query.terms
         if study is None or study.digest not in self.ledger.approvals:
             raise RefusedError(Reason.STUDY)
-        own = study.contribution
+        own = study.contribution.at(query.round)
         if not (
             query.layout == own.layout
             and _fits(query.inputs, own.inputs)
@@ -263,11 +263,12 @@ class Silo:
 
     def _payload(self, study: Study, query: Query) -> Payload:
         unit, slots = study.pool.unit, int(study.pool.slots[study.pool.position(self.name)])
+        own = study.contribution.at(query.round)
         try:
-            payload = unit.bound(study.contribution, query.inputs, query.terms, slots)
+            payload = unit.bound(own, query.inputs, query.terms, slots)
         except BaseException:  # SystemExit too: leaving would say something about the data
             log.exception("%s: its work failed, so this round's answer is zero", self.name)
-            return unit.nothing(study.contribution.length, slots)
+            return unit.nothing(own.length, slots)
         if payload.bad_rows:
             log.error("%s: what gave NaN or infinity, or failed, counts as zero", self.name)
         return payload

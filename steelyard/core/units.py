@@ -126,7 +126,7 @@ class Record(Unit):
         for batch in contribution.batches(inputs):
             seen += len(batch.held)
             self._check_shape(batch, contribution.length)
-            bad_rows += self._add(total, batch, reference, terms)
+            bad_rows += self._add(total, batch, reference if batch.referenced else None, terms)
         if seen != slots * self.seats:
             raise ValueError("the contribution does not have one vector for each seat")
         total *= SUM_MARGIN / slots
@@ -175,7 +175,7 @@ class Record(Unit):
             body[part.span] += part.weighted_sum(factors * scales).reshape(body[part.span].shape)
         if clipping.centred and reference is not None:
             body -= factors.sum() * reference
-        if clipping.share:
+        if clipping.share and batch.referenced:
             total[-1] += clipping.disagreement_coordinates(distances, terms) @ shares
         return bad_rows
 

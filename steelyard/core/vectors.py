@@ -86,6 +86,8 @@ class Batch:
     """Which seats hold a row. Whatever the parts have at the other seats is ignored."""
     lengths: Float64 | None = None
     """If given, each row is first scaled to this share of the radius. It is still clipped."""
+    referenced: bool = True
+    """If not, the rows are neither centred on the reference nor add to the disagreement."""
 
 
 @np.errstate(over="ignore")

@@ -1,7 +1,7 @@
 """Which rows a study gives to which silo, and in which seats. Each kind says what a row becomes."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from steelyard.config import Federation
 from steelyard.config.task import BaseTask
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
+from steelyard.data.cohort import in_cohort
 from steelyard.data.partition import Partition
 from steelyard.data.records import Array, Examples, Records, log
 from steelyard.data.slots import MOST_SEAT_VALUES, NOBODY, Placing, count_units, place, units_of
@@ -25,6 +26,9 @@ class Holding:
 
     examples: Examples
     units: Indices
+    """Of the rows that take a seat."""
+    kept: Indices | slice = field(default_factory=lambda: slice(None))
+    """Which of those are `examples`."""
 
 
 class Dataset(ABC):
@@ -51,15 +55,29 @@ class Dataset(ABC):
     def to_share(self) -> tuple[Records, Array]:
         """The rows of `task.data` that are shared out, and the targets by which they are skewed."""
 
-    @property
-    @abstractmethod
+    @cached_property
     def shared_features(self) -> tuple[Array, Array]:
-        """The inputs of `to_share`, and which rows have usable ones."""
+        """The inputs of `to_share`, and which rows are usable and in the cohort."""
+        records, _ = self.to_share
+        examples, kept = self._usable_cohort(records)
+        if len(kept) == len(records):
+            return examples.inputs, np.ones(len(records), bool)
+        return examples.seated(kept, len(records)).inputs, np.isin(np.arange(len(records)), kept)
 
     @property
     @abstractmethod
     def meaning(self) -> bytes:
         """A hash of what a row's values stand for, on which members must agree."""
+
+    @property
+    def holdout(self) -> float:
+        """The share of the slots, from the first, that are never trained on."""
+        return 0.0
+
+    @property
+    def also_wanted(self) -> frozenset[str]:
+        """The columns that a table needs for its cohort and its unit."""
+        return frozenset(filter(None, [*self.task.where, self.federation.unit.id_column]))
 
     @property
     def units_in_source(self) -> int:
@@ -95,9 +113,10 @@ class Dataset(ABC):
         everything, hands = Examples(features, self.to_share[1]), self.partition.draw(rng)
         if self.federation.unit.id_column:
             hands = [np.flatnonzero(np.isin(units, hand)) for hand in hands]
-        hands = [hand[usable[hand]] for hand in hands]
         return {
-            name: Holding(everything.take(hand), units[hand])
+            name: Holding(
+                everything.take(hand[usable[hand]]), units[hand], np.flatnonzero(usable[hand])
+            )
             for name, hand in zip(self.partition.names, hands, strict=True)
         }
 
@@ -110,15 +129,16 @@ class Dataset(ABC):
         examples, kept = self.usable_at(name, records)
         units = units_of(records, self.federation.unit.id_column)
         seals_all = self.federation.study and self.table_format  # as `seal_source` does
-        self.check_count(name, source, units if seals_all else units[kept])
-        return Holding(examples, units[kept])
+        holding = Holding(examples, units, kept) if seals_all else Holding(examples, units[kept])
+        self.check_count(name, source, holding.units)
+        return holding
 
     def source_of(self, name: str) -> Path | None:
         data = self.federation.silos[name].data
         return self.folder / data if data else None
 
     def usable_at(self, name: str, records: Records) -> tuple[Examples, Array]:
-        examples, kept = self.usable(records)
+        examples, kept = self._usable_cohort(records)
         if not len(examples):
             log.warning("%s: holds no usable rows, so `%s` adds only noise.", records.source, name)
         return examples, kept
@@ -134,11 +154,13 @@ class Dataset(ABC):
 
     def seated(self, name: str, holding: Holding, rng: np.random.Generator) -> Examples:
         """Each unit in one of the silo's declared slots."""
+        return self.in_seats(name, holding.examples, self.seats(name, holding, rng)[holding.kept])
+
+    def seats(self, name: str, holding: Holding, rng: np.random.Generator) -> Indices:
+        """For each of its `units`."""
         placing = Placing.of(self.federation, name)
-        if not placing.slots:
-            return holding.examples
-        seats = place(holding.units, placing.slots, placing.seats, rng)
-        return self.in_seats(name, holding.examples, seats)
+        units = holding.units
+        return place(units, placing.slots, placing.seats, rng) if placing.slots else units
 
     def in_seats(self, name: str, examples: Examples, seats: Indices) -> Examples:
         placing = Placing.of(self.federation, name)
@@ -154,10 +176,11 @@ class Dataset(ABC):
         """With no empty slot, for the simulator, which hides nothing."""
         unit = self.federation.unit
         if unit.id_column is None:
-            return holding.examples
+            examples = holding.examples
+            return examples.take(rng.permutation(len(examples))) if self.holdout else examples
         slots = count_units(holding.units)
         seats = place(holding.units, slots, unit.seats, rng)
-        return holding.examples.seated(seats, slots * unit.seats)
+        return holding.examples.seated(seats[holding.kept], slots * unit.seats)
 
     def with_counts(self) -> Federation:
         """Where counts are needed, each silo that is given its rows declares how many it gets."""
@@ -172,6 +195,11 @@ class Dataset(ABC):
         given = zip(self.partition.names, shares, strict=True)
         counts = {name: federation.declared(name) or int(share) for name, share in given}
         return federation.with_silos(**{str(federation.privacy.count_key): counts})
+
+    def _usable_cohort(self, records: Records) -> tuple[Examples, Array]:
+        cohort = np.flatnonzero(in_cohort(records, self.task.where))
+        examples, kept = self.usable(records.take(cohort) if self.task.where else records)
+        return examples, cohort[kept]
 
     @cached_property
     def _shared_units(self) -> Indices:

@@ -18,6 +18,11 @@ Array: TypeAlias = NDArray[Any]
 EMPTY_SEAT = -(2**62)
 """The whole-number target of a seat that holds no row. Otherwise it is NaN."""
 
+PUBLIC_CURE = (
+    "name public rows in `task.public` or `task.test`, or make part of `task.data` public with "
+    "`public_share: 0.2`"
+)
+
 log = logging.getLogger("steelyard.data")
 
 
@@ -98,7 +103,7 @@ class Examples:
     def count(self) -> int:
         return int(np.count_nonzero(self.held))
 
-    def take(self, rows: Array) -> "Examples":
+    def take(self, rows: Array | slice) -> "Examples":
         return Examples(self.inputs[rows], self.targets[rows])
 
     def seated(self, seats: Array, count: int) -> "Examples":

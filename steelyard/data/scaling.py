@@ -14,6 +14,9 @@ from steelyard.data.records import Array, Fitted, log
 LIMIT = 10.0
 """Deviations from the mean at which a number is cut off, so that a typo cannot swamp a silo."""
 
+WHITENING = 0.35
+"""Where rows are hidden, a principal component is multiplied by its variance to minus this."""
+
 _CHUNK_VALUES = 2**20
 
 

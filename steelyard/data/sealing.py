@@ -1,7 +1,7 @@
 """Reading a silo's source offline, and turning it into a seal and one study's seated rows."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,9 @@ class Sealing:
     source_hash: str = ""
     seal: "Seal | None" = None
     """Only a table has one. Other data is sealed as each study's own rows."""
+    id: str | None = field(default_factory=lambda: secrets.token_hex(8))
+    """Two sealings have the same only if every row has the same seat in both. None where a bundle
+    keeps the rows that it had."""
 
 
 def seal_source(dataset: Dataset, name: str, source: Path, bundle: Path | None) -> Sealing:
@@ -65,7 +68,7 @@ def seal_source(dataset: Dataset, name: str, source: Path, bundle: Path | None) 
         reading=Reading.of(table, form),
     )
     seated = dataset.in_seats(name, examples, seats[kept])
-    return Sealing(seated, source_hash, Seal.of(label, table, seats))
+    return Sealing(seated, source_hash, Seal.of(label, table, seats), seal_id)
 
 
 def _holds(seal: "Seal", source_hash: str, form: TableFormat) -> bool:

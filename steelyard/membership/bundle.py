@@ -43,6 +43,7 @@ MOVING, MOVED = f"{LEDGER}.moving", f"{LEDGER}.moved"
 RECEIPTS = "receipts.sqlite"
 MODEL = "model.safetensors"
 REPORT = "report.json"
+RESULTS = "results.csv"
 
 
 @dataclass(frozen=True)

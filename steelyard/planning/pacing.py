@@ -20,7 +20,7 @@ def remaining(pool: Pool, spent: Float64) -> Float64:
     return np.maximum(0, (pool.budgets * PLANNING_MARGIN) ** 2 - spent)
 
 
-def even_allowances(pool: Pool, spent: Float64, rounds_left: int) -> Float64:
+def even_allowances(pool: Pool, spent: Float64, rounds_left: float) -> Float64:
     """The mu that each silo may spend in this round and in every later one."""
     return np.sqrt(remaining(pool, spent) / rounds_left)
 

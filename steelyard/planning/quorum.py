@@ -44,12 +44,20 @@ def line_up(
     spent: Float64,
     rounds_left: int,
     broke: Collection[int] = (),
+    kept: Indices | None = None,
 ) -> Lineup:
-    """`broke` holds the positions of silos that have said that they cannot pay."""
+    """`broke` holds the positions of silos that have said that they cannot pay.
+
+    `kept` is the roster of a study that keeps one. All of it must be there, and nobody else.
+    """
     paces = pace(pool, spent, rounds_left, federation.rounds)
     exhausted = paces < _EXHAUSTED
     exhausted[list(broke)] = True
     ready = ready[~exhausted[ready]]
+    if kept is not None:
+        roster, weight = np.intersect1d(ready, kept), float(pool.weights[kept].sum())
+        attendance = Attendance(weight if len(roster) == len(kept) else 0.0, weight)
+        return Lineup(roster, np.flatnonzero(exhausted), kept[:0], max(1, len(kept)), attendance)
     usual = min(1.0, _kept_by_half(paces[ready], pool.weights[ready])) if len(ready) else 0.0
     keeps_pace = paces[ready] >= _LAGGING * usual
     roster, lagging = ready[keeps_pace], ready[~keeps_pace]
@@ -68,7 +76,8 @@ def _kept_by_half(paces: Float64, weights: Float64) -> float:
     return float(paces[order[np.searchsorted(heavier, heavier[-1] / 2)]])
 
 
-def is_enough(federation: Federation, pools: Sequence[Attendance]) -> bool:
+def is_enough(federation: Federation, pools: Sequence[Attendance], needs_all: bool = False) -> bool:
     """With less, a few silos would spend their budgets on a model of their own rows alone."""
     present, able = map(sum, zip(*pools, strict=True))
-    return bool(present >= min(0.5, federation.training.quorum) * able * (1 - 1e-9))
+    share = 1 if needs_all else min(0.5, federation.training.quorum)
+    return bool(present >= share * able * (1 - 1e-9))

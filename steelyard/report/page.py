@@ -1,9 +1,10 @@
 """Filling the page's template from the content of `report.json`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from statistics import NormalDist
 from typing import Any
 
@@ -11,11 +12,13 @@ import jinja2
 
 from steelyard.core.accounting import format_epsilon, mu_for
 from steelyard.data.thinning import even_picks
-from steelyard.report import charts
-from steelyard.report.charts import Point, line_chart
-from steelyard.report.wording import counted, describe_participation
-from steelyard.studies.kinds import KINDS
-from steelyard.studies.score_names import SCORE_NAMES, format_score
+from steelyard.report.drawing import draw
+from steelyard.report.wording import counted, describe_caveats, describe_participation
+from steelyard.studies.kinds import findings_of
+from steelyard.studies.results.findings import Plot, Series
+from steelyard.studies.results.intervals import Interval
+from steelyard.studies.scoring.findings import ModelFindings
+from steelyard.studies.scoring.names import SCORE_NAMES, format_score
 
 PAGE = "report.html"
 
@@ -40,27 +43,34 @@ class PoolNoise:
 
 def render_page(report: Entry, rounds: Sequence[Entry] | None = None) -> str:
     """Every name in `report` is escaped, and so stays text. `rounds` are those to draw."""
-    planned = report["rounds_planned"]
-    pools = report["pools"][:_MOST_POOLS]
-    result = report["result"]
+    pools, findings = report["pools"][:_MOST_POOLS], findings_of(report)
     mu = mu_for(report["study_epsilon"], report["delta"]) if report["study_epsilon"] else 0
     if rounds is None:
         rounds = [report["rounds"][at] for at in even_picks(len(report["rounds"]), MOST_ROUNDS)]
-    lead = next(iter(result.get("scores", ())), None) if result else None
-    scores, epsilons, disagreement, noise = [], [], [], {}
+    model = findings if isinstance(findings, ModelFindings) else None
+    lead, noise = next(iter(model.values), None) if model else None, {}
     for entry in rounds:
-        number, stderr = entry["round"], entry["disagreement_stderr"] or 0
-        scores.append(Point(number, entry.get("scores", {}).get(lead)))
-        epsilons.append(Point(number, entry["epsilon"]))
-        disagreement.append(Point(number, entry["disagreement"], stderr))
         for name in (pool["name"] for pool in pools):
             if (released := entry["pools"][name])["sigma"] is not None:
                 noise[name] = PoolNoise(name, released["silos"], released["sigma"])
+
+    def by_round(figure: Callable[[Entry], Any], error: str = "", level: Any = None) -> Plot | None:
+        values = [(figure(entry), entry.get(error) or 0) for entry in rounds]
+        found = [
+            Interval() if own is None else Interval.around(own, stderr) for own, stderr in values
+        ]
+        series = Series("", [entry["round"] for entry in rounds], found)
+        return (
+            Plot("", "line", [series], "round", level=level) if sum(map(bool, found)) > 1 else None
+        )
+
     return _template().render(
         report=report,
-        frame=charts,
+        findings=findings,
+        model=model,
         lead=lead,
-        lines=KINDS[report["kind"]].describe(result),
+        draw=draw,
+        caveats=describe_caveats(report),
         score=format_score,
         score_names=SCORE_NAMES,
         participation=describe_participation(report),
@@ -70,9 +80,9 @@ def render_page(report: Entry, rounds: Sequence[Entry] | None = None) -> str:
         noise=[noise[pool["name"]] for pool in pools if pool["name"] in noise],
         # The best test between two equally likely data sets, under mu-Gaussian privacy.
         best_guess=math.ceil(1000 * NormalDist().cdf(mu / 2)) / 10,
-        score_chart=line_chart(scores, planned, "{:.3g}".format),
-        epsilon_chart=line_chart(epsilons, planned, limit=report["epsilon_budget"]),
-        disagreement_chart=line_chart(disagreement, planned),
+        score_chart=by_round(lambda entry: entry.get("scores", {}).get(lead)),
+        epsilon_chart=by_round(itemgetter("epsilon"), level=report["epsilon_budget"]),
+        disagreement_chart=by_round(itemgetter("disagreement"), "disagreement_stderr"),
         listed=rounds,
     )
 

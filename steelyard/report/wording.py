@@ -5,6 +5,11 @@ from typing import Any
 
 from steelyard.core.accounting import format_epsilon
 
+REHEARSAL = (
+    "This was a rehearsal in a testbed, whose ledgers know only their own folder. Results from two "
+    "--out folders on the same rows add up, and nothing counts that."
+)
+
 _MOST_NAMED = 5
 
 
@@ -29,6 +34,16 @@ def describe_participation(report: Mapping[str, Any]) -> str:
     )
 
 
+def describe_public_rows(count: int) -> str:
+    return f"`public_share` makes {counted(count, 'row')} public, outside the guarantee."
+
+
+def describe_caveats(report: Mapping[str, Any]) -> list[str]:
+    """What every output of a run says beside its cost."""
+    lines = [describe_public_rows(report["public_rows"])] if report["public_rows"] else []
+    return [*lines, REHEARSAL] if report["rehearsal"] else lines
+
+
 def describe_cost(report: Mapping[str, Any]) -> list[str]:
     """The study speaks for itself. What a silo has spent in all rests on its earlier peers too."""
     lines = [
@@ -37,10 +52,11 @@ def describe_cost(report: Mapping[str, Any]) -> list[str]:
         f"{report['colluders']} inside it cheat together.",
         report["guarantee"],
     ]
+    whose = "this folder's" if report["rehearsal"] else "its"
     if report["epsilon"] > report["study_epsilon"] * (1 + 1e-6):
         lines.append(
-            f"With earlier studies, a silo has spent up to epsilon "
+            f"With {whose} earlier studies, a silo has spent up to epsilon "
             f"{format_epsilon(report['epsilon'])}. That also relies on its earlier peers: "
             "`steelyard ledger` says on whom."
         )
-    return lines
+    return lines + describe_caveats(report)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from steelyard.config import Federation
 from steelyard.config.topology import Topology
@@ -15,11 +14,12 @@ from steelyard.simulation.rounds import Rosters, Rounds, add_rows, check_seeds, 
 from steelyard.studies.coordinator import Coordinator
 from steelyard.studies.kind import Kind
 from steelyard.studies.kinds import declare_counts, open_study
+from steelyard.studies.results.findings import Findings
 
 
 @dataclass(frozen=True)
 class Results:
-    results: tuple[dict[str, Any] | None, ...]
+    results: tuple[Findings | None, ...]
     """One for each seed, as `result` in a report."""
     epsilon: float
     """The most that any silo spent in any run."""
@@ -44,6 +44,8 @@ def simulate_study(
 ) -> Results:
     federation = declare_counts(federation, folder)
     kind, topology = open_study(federation, folder), Topology(federation)
+    kind.errors(topology)
+    kind.check_seal(None, None)
     holdings, results, epsilon = Holdings(kind.dataset), [], 0.0
     for seed in check_seeds(seeds):
         coordinator = kind.coordinator(topology)

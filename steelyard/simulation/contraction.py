@@ -6,7 +6,7 @@ every round anew, however fast the model forgets the rounds before.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -78,7 +78,7 @@ def measure_contraction(
     topology: Topology, task: Task, rows: Mapping[str, Rows], seed: int, kind: type[Run] = Run
 ) -> tuple[Contraction, Run]:
     """Also returns the finished run on `rows`."""
-    start = partial(kind, topology, task, seed=seed)
+    start = partial(kind, topology, replace(task, holdout=0), seed=seed)
     return paired_runs(start, rows, neighbouring(topology, rows))
 
 
@@ -87,14 +87,18 @@ def paired_runs(
 ) -> tuple[Contraction, Run]:
     """The twin of the run on `rows` has `other` in their place in round 1."""
     run, twin, odd = start(rows), start(rows), start(other)
+    while run.study.is_surveying and not run.study.finished:
+        for own in run, twin, odd:
+            own.step()
+        odd.study.restore(run.study.state())
     distances: list[float] = []
     sigmas: list[float] = []
-    while not run.coordinator.finished:
+    while not run.study.finished:
         outcome = run.step()
         twin.step()
         if not distances:
             odd.step()
-            twin.coordinator.restore(odd.coordinator.state())
+            twin.study.restore(odd.study.state())
         model = run.coordinator.server.model.astype(np.float64)
         distance = float(np.linalg.norm(model - twin.coordinator.server.model))
         if not distance > _ROUNDING * np.linalg.norm(model):

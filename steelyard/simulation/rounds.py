@@ -53,7 +53,10 @@ class Rounds:
         return epsilon_for(float(mu), self.topology.federation.privacy.delta)
 
     def finish(self) -> list[Outcome]:
-        return [self.step() for _ in range(self._coordinator.rounds_left)]
+        outcomes = []
+        while not self._coordinator.finished:
+            outcomes.append(self.step())
+        return outcomes
 
     def step(self) -> Outcome:
         rosters = self._rosters()
@@ -77,16 +80,18 @@ class Rounds:
 
     def _rosters(self) -> Rosters:
         """A round with too little of the federation waits, and meanwhile more silos come back."""
-        federation, left = self.topology.federation, self._coordinator.rounds_left
+        federation, coordinator = self.topology.federation, self._coordinator
         present = {pool: np.zeros(len(pool.silos), bool) for pool in self.topology.pools}
         while True:
             lineups = {}
             for pool, there in present.items():
                 there |= self._absence_rng.random(len(there)) >= self._dropout
+                ready, kept = np.flatnonzero(there), coordinator.roster_of(pool)
                 lineups[pool] = line_up(
-                    federation, pool, np.flatnonzero(there), self.spent[pool], left
+                    federation, pool, ready, self.spent[pool], coordinator.rounds_left, kept=kept
                 )
-            if is_enough(federation, [lineup.attendance for lineup in lineups.values()]):
+            attendance = [lineup.attendance for lineup in lineups.values()]
+            if is_enough(federation, attendance, coordinator.has_roster):
                 return {
                     pool: lineup.roster for pool, lineup in lineups.items() if lineup.has_quorum
                 }
@@ -102,6 +107,7 @@ def add_rows(
 ) -> Payload:
     """Add rows that weigh as those of the silo at `at`. Its empty slots need no work here."""
     slots = seats // pool.unit.seats
+    own = own.at(coordinator.rounds_done + 1)
     payload = pool.unit.bound(own, coordinator.inputs, coordinator.terms(pool), slots)
     total += pool.weights[at] * slots / pool.slots[at] * payload.body
     return payload

@@ -17,9 +17,8 @@ from steelyard.studies.release import Release
 from steelyard.studies.train.defaults import expected_sigma
 from steelyard.studies.train.local.trainer import Trainer
 from steelyard.studies.train.model.modules import build_for_training, fit_rows, training_device
-from steelyard.studies.train.model.parameters import read_parameters, write_parameters
 from steelyard.studies.train.per_example.contribution import PerExampleModel
-from steelyard.studies.train.server.coordinator import TrainingCoordinator
+from steelyard.studies.train.server.scoring import ScoringCoordinator
 from steelyard.studies.train.task import Rows, Task
 
 _SAMPLING_ERROR = 0.2
@@ -36,18 +35,24 @@ class Run(Rounds):
         rows: Mapping[str, Rows],
         seed: int,
         dropout: float = 0,
+        test: Rows | None = None,
     ) -> None:
         self.topology, federation = topology, topology.federation
         *_, self._torch_rng, batch_rng = np.random.default_rng(seed).spawn(4)
-        self._module = module = build_for_training(task, training_device(federation))
-        self.coordinator = TrainingCoordinator(topology, read_parameters(module), task.widths)
-        fitted = {name: fit_rows(own, module) for name, own in rows.items()}
-        self.silos = (
-            UpdateSilos(Trainer(federation, task, module, self.sigma), fitted, batch_rng)
-            if federation.unit.is_whole_silo
-            else GradientSilos(PerExampleModel(federation, task, module), fitted)
-        )
-        super().__init__(self.coordinator, self.silos, seed, dropout)
+        module = build_for_training(task, training_device(federation))
+        self.study = ScoringCoordinator(topology, task, module, test, bool(self.sigma))
+        self.coordinator = self.study.training
+        """Of the rounds of training, which follow the survey where there is one."""
+        self.silos: UpdateSilos | GradientSilos
+        if federation.unit.is_whole_silo:
+            fitted = {name: fit_rows(own, module) for name, own in rows.items()}
+            self.silos = UpdateSilos(
+                Trainer(federation, task, module, self.sigma), fitted, batch_rng
+            )
+        else:
+            model = PerExampleModel(federation, task, module)
+            self.silos = GradientSilos(model, self.study.design, rows)
+        super().__init__(self.study, self.silos, seed, dropout)
 
     @property
     def sigma(self) -> float:
@@ -56,8 +61,7 @@ class Run(Rounds):
 
     def result(self) -> nn.Module:
         """The model that the cloud would hand over now. The next round overwrites it."""
-        write_parameters(self._module, self.coordinator.server.result)
-        return self._module
+        return self.study.handed_over()
 
     def step(self) -> Outcome:
         with torch.random.fork_rng(devices=[]):
@@ -86,6 +90,7 @@ class LoneRun(NoiselessRun):
     def release(self, pool: Pool, roster: Indices, total: Float64) -> Release:
         """The server is told of sampling error as if it were noise, or few rows would overfit."""
         federation = self.topology.federation
+        is_exact = federation.unit.is_whole_silo or self.study.is_surveying
         rows = federation.declared(pool.silos[0]) or 1
         sigma = _SAMPLING_ERROR * math.sqrt(federation.rounds / rows / len(total))
-        return Release(pool, roster, total, 0.0 if federation.unit.is_whole_silo else sigma)
+        return Release(pool, roster, total, 0.0 if is_exact else sigma)

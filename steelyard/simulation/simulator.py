@@ -6,9 +6,8 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -23,9 +22,9 @@ from steelyard.simulation.holdings import Holdings
 from steelyard.simulation.rounds import check_seeds
 from steelyard.simulation.run import LoneRun, Run
 from steelyard.studies.kinds import declare_counts
-from steelyard.studies.scores import Scores
+from steelyard.studies.scoring.findings import ModelFindings, Scores
 from steelyard.studies.train.kind import Training
-from steelyard.studies.train.model.building import evaluate, open_task, public_test_rows
+from steelyard.studies.train.model.building import open_task, public_test_rows
 from steelyard.studies.train.task import Rows
 
 log = logging.getLogger(__name__)
@@ -37,22 +36,21 @@ _SMALL_HEAD, _SMALL_MODEL = 100_000, 10_000  # in parameters
 @dataclass(frozen=True)
 class Simulation:
     runs: tuple[Scores, ...]
-    """One for each seed, or none if there are no test rows to score."""
+    """One for each seed: on the public test rows, or else private. There may be neither."""
+    results: tuple[ModelFindings | None, ...]
+    """One for each seed, as `result` in a report."""
     start: Scores | None
     """Of the model before round 1."""
     epsilon: float
     """The most that any silo spent in any run. Infinite without noise."""
     delta: float
+    public_rows: int
+    """How many rows of `task.data` were made public."""
 
     @property
     def scores(self) -> dict[str, float]:
         """The means over seeds, by name."""
         return Scores.mean(self.runs).values if self.runs else {}
-
-    @property
-    def results(self) -> tuple[dict[str, Any], ...]:
-        """One for each seed, as `result` in a report."""
-        return tuple(run.as_result(self.start) for run in self.runs)
 
     @property
     def guess(self) -> dict[str, float]:
@@ -61,16 +59,17 @@ class Simulation:
 
     @property
     def warnings(self) -> list[str]:
-        return list(Scores.mean(self.runs).warnings(self.start)) if self.runs else []
+        stopped = {w for own in self.results if own and not own.rows for w in own.warnings}
+        return [*stopped, *(Scores.mean(self.runs).doubts(self.start) if self.runs else ())]
 
     @property
     def accuracies(self) -> tuple[float, ...]:
         """R^2 under regression."""
-        return tuple(run.accuracy for run in self.runs)
+        return tuple(run.accuracy for run in self.runs if run.accuracy is not None)
 
     @property
     def accuracy(self) -> float | None:
-        return statistics.fmean(self.accuracies) if self.runs else None
+        return statistics.fmean(self.accuracies) if self.accuracies else None
 
     @property
     def stderr(self) -> float | None:
@@ -78,7 +77,7 @@ class Simulation:
         return _stderr(self.accuracies)
 
     def stderr_of(self, name: str) -> float | None:
-        return _stderr([run.scores[name].value for run in self.runs])
+        return _stderr([run.values[name] for run in self.runs if name in run.values])
 
 
 def _stderr(values: Sequence[float]) -> float | None:
@@ -94,7 +93,7 @@ class Simulator:
         self.topology = Topology(federation)
         self._dropout = dropout
         study = Training(federation, folder)
-        self._holdings = Holdings(study.dataset)
+        self._holdings, self._public_rows = Holdings(study.dataset), study.public_rows
         self.task, self.test = open_task(federation, folder), public_test_rows(federation, folder)
         silos = self._holdings.rows(0)
         to_try = study.silos_to_rehearse({name: len(rows) for name, rows in silos.items()})
@@ -106,10 +105,10 @@ class Simulator:
 
     def start(self, seed: int, kind: type[Run] = Run) -> Run:
         """Share the rows out, and stand before round 1."""
-        return kind(self.topology, self.task, self.rows(seed), seed, self._dropout)
+        return kind(self.topology, self.task, self.rows(seed), seed, self._dropout, self.test)
 
     def scores(self, run: Run) -> Scores | None:
-        return evaluate(self.task, run.result(), self.test)
+        return run.study.test_scores() or run.study.private_scores()
 
     def score(self, run: Run) -> float | None:
         """Accuracy, or R^2 under regression."""
@@ -130,16 +129,18 @@ class Simulator:
                 privacy={"pools": "regions"},
                 network={"aggregators": {}},
             )
-            run = LoneRun(Topology(single), self.task, {name: rows}, seed)
+            task = replace(self.task, holdout=0) if self.test else self.task
+            run = LoneRun(Topology(single), task, {name: rows}, seed, test=self.test)
             results[name] = self._finish([run])
         return results
 
     def _finish(self, runs: Iterable[Run]) -> Simulation:
-        scores, start, epsilon, failures = [], None, 0.0, Counter[str]()
+        scores, results, start, epsilon, failures = [], [], None, 0.0, Counter[str]()
         with self._fitting_threads():
             for run in runs:
-                start = start or self.scores(run)
                 run.finish()
+                results.append(run.study.result())
+                start = start or (None if run.study.is_surveying else run.study.start)
                 scores.append(self.scores(run))
                 failures.update(run.silos.failures)
                 epsilon = max(epsilon, run.epsilon)
@@ -148,7 +149,9 @@ class Simulator:
                 "%d times, a silo's update or some of its rows counted as zero: %s", count, cause
             )
         delta = self.topology.federation.privacy.delta
-        return Simulation(tuple(filter(None, scores)), start, epsilon, delta)
+        return Simulation(
+            tuple(filter(None, scores)), tuple(results), start, epsilon, delta, self._public_rows
+        )
 
     @contextmanager
     def _fitting_threads(self) -> Iterator[None]:

@@ -7,15 +7,19 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from steelyard.core.arrays import Float32, Float64, Indices
 from steelyard.core.pool import Pool
 from steelyard.core.units import WholeSilo
 from steelyard.simulation.rounds import Rosters, add_rows, zero_totals
 from steelyard.studies.coordinator import Coordinator
+from steelyard.studies.train.design import Design
 from steelyard.studies.train.local.batched import train_together
 from steelyard.studies.train.local.trainer import Trainer
-from steelyard.studies.train.per_example.contribution import PerExampleGradients, PerExampleModel
+from steelyard.studies.train.model.modules import fit_rows
+from steelyard.studies.train.per_example.answers import RowAnswers
+from steelyard.studies.train.per_example.contribution import PerExampleModel
 from steelyard.studies.train.task import Rows
 from steelyard.studies.train.trial import cause_of
 
@@ -92,7 +96,7 @@ class UpdateSilos:
 class _Merged(NamedTuple):
     """Small silos whose rows weigh alike add up as one."""
 
-    gradients: PerExampleGradients
+    answers: RowAnswers
     seats: int
     position: int
     """Of any of them."""
@@ -101,10 +105,10 @@ class _Merged(NamedTuple):
 class GradientSilos:
     """Under `record` and `person`."""
 
-    def __init__(self, model: PerExampleModel, rows: Mapping[str, Rows]) -> None:
-        self._model, self._rows = model, rows
-        for own in rows.values():
-            model.prepare(own)
+    def __init__(self, model: PerExampleModel, design: Design, rows: Mapping[str, Rows]) -> None:
+        self._model, self._design, self._rows = model, design, rows
+        for own in () if design.stages else rows.values():
+            model.prepare(fit_rows(own, model.module))
         self._merges: dict[Pool, tuple[Indices, list[_Merged]]] = {}
         self.failures: list[str] = []
         """Why some rows counted as zero, each time that any did."""
@@ -129,11 +133,20 @@ class GradientSilos:
             small, weight = inputs.numel() < _FEW_VALUES, np.float32(pool.sensitivities[at])
             alike[(weight, inputs.shape[1:]) if small else at].append(at)
         for members in alike.values():
-            if rows := _joined([self._rows[pool.silos[at]] for at in members]):
-                yield _Merged(self._model.on(rows), len(rows), members[0])
+            silos, seats = [self._rows[pool.silos[at]] for at in members], pool.unit.seats
+            held_out = [self._design.held_out(len(own) // seats) for own in silos]
+            if rows := _joined(silos, [slots * seats for slots in held_out]):
+                answers = RowAnswers(self._model, self._design, rows, sum(held_out))
+                yield _Merged(answers, len(rows), members[0])
 
 
-def _joined(silos: list[Rows]) -> Rows:
+def _joined(silos: list[Rows], held_out: list[int]) -> Rows:
+    """With all their held-out seats first."""
     if len(silos) == 1:
         return silos[0]
-    return Rows(torch.cat([s.inputs for s in silos]), torch.cat([s.targets for s in silos]))
+
+    def join(parts: list[Tensor]) -> Tensor:
+        pairs = list(zip(parts, held_out, strict=True))
+        return torch.cat([own[:cut] for own, cut in pairs] + [own[cut:] for own, cut in pairs])
+
+    return Rows(join([own.inputs for own in silos]), join([own.targets for own in silos]))

@@ -15,7 +15,8 @@ from steelyard.core.errors import BudgetError, InputError
 from steelyard.core.noise import secure_generator
 from steelyard.data.dataset import Holding
 from steelyard.data.readers.npz import read_examples
-from steelyard.data.records import Examples, quoted
+from steelyard.data.records import quoted
+from steelyard.data.seal_history import SealHistory
 from steelyard.data.sealed_rows import SEAL_AGAIN, SEALED_ROWS, SealedRows
 from steelyard.data.sealing import SEAL, Sealing, seal_source
 from steelyard.data.slots import Placing
@@ -71,6 +72,8 @@ def seal_and_check(bundle: Bundle) -> Checked:
     federation, name = bundle.federation, bundle.silo_name()
     approval, kind = approval_of(federation, bundle.folder), open_study(federation, bundle.folder)
     sealing = seal_bundle(kind, bundle, name)
+    if sealing.id:
+        kind.check_seal(bundle, sealing.id)
     rehearsal = kind.rehearse({name: sealing.examples})
     if name in rehearsal.failing:
         sealing = replace(sealing, examples=sealing.examples.without(rehearsal.failing[name]))
@@ -94,7 +97,7 @@ def seal_and_check(bundle: Bundle) -> Checked:
 def seal_bundle(kind: Kind, bundle: Bundle, name: str) -> Sealing:
     dataset, rng = kind.dataset, secure_generator()
     if dataset.task.prepared:
-        return Sealing(_provisioned_rows(kind, bundle, name))
+        return _provisioned_rows(kind, bundle, name)
     if source := dataset.source_of(name):
         return seal_source(dataset, name, source, bundle.folder)
     if dataset.task.data:
@@ -106,20 +109,23 @@ def seal_bundle(kind: Kind, bundle: Bundle, name: str) -> Sealing:
 
 
 def store_sealing(bundle: Bundle, study: bytes, placing: Placing, sealing: Sealing) -> None:
+    if sealing.id:
+        SealHistory.of(bundle.folder).note(study, sealing.id)
     if sealing.seal:
         sealing.seal.save(bundle.folder / SEAL)
     rows = SealedRows(sealing.examples, study, placing, sealing.source_hash)
     rows.save(bundle.study_folder / SEALED_ROWS)
 
 
-def _provisioned_rows(kind: Kind, bundle: Bundle, name: str) -> Examples:
+def _provisioned_rows(kind: Kind, bundle: Bundle, name: str) -> Sealing:
     """A testbed's bundle has no source. Bundles of format 1 hold their rows without slots."""
     path, wanted = bundle.study_folder / SEALED_ROWS, Placing.of(kind.federation, name)
     sealed = SealedRows.load(path) if path.exists() else None
     examples = sealed.examples if sealed else read_examples(bundle.folder / _FIRST_FORMAT_ROWS)
     if not wanted.slots or (sealed and sealed.placing == wanted):
-        return examples
+        return Sealing(examples, id=None)
     (rows,) = examples.held.nonzero()
     units = rows // (sealed.placing.seats if sealed else 1)
     kind.dataset.check_count(name, bundle.folder, units)
-    return kind.dataset.seated(name, Holding(examples.take(rows), units), secure_generator())
+    holding = Holding(examples.take(rows), units)
+    return Sealing(kind.dataset.seated(name, holding, secure_generator()))

@@ -15,9 +15,9 @@ from steelyard.core.clipping import Terms
 from steelyard.core.pool import Pool
 from steelyard.planning.allocation import allocate
 from steelyard.planning.channel_limits import epsilon_bound
-from steelyard.planning.forecast import planned_rounds
 from steelyard.planning.pacing import even_allowances
 from steelyard.studies.release import Estimate, Release
+from steelyard.studies.results.findings import Findings
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,24 @@ class Coordinator(ABC):
     A round calls `terms` and `noise` for each pool, which change nothing, and then `advance`.
     """
 
-    def __init__(self, topology: Topology, layout: bytes, length: int) -> None:
-        self.topology, self.layout, self.length = topology, layout, length
-        self.rounds, self.rounds_done = planned_rounds(topology), 0
+    public_rows = 0
+    """How many private rows the study made public."""
+    has_roster = False
+    """Whether its roster has been fixed, so that a round needs all of that."""
+
+    def __init__(self, topology: Topology, layout: bytes, rounds: int) -> None:
+        self.topology, self.layout = topology, layout
+        self.rounds, self.rounds_done = rounds, 0
+
+    @property
+    @abstractmethod
+    def length(self) -> int:
+        """Of an answer to the next query."""
+
+    @property
+    def costs(self) -> Sequence[float]:
+        """What each round may spend of mu^2, relative to the others."""
+        return [1] * self.rounds
 
     @property
     def rounds_left(self) -> int:
@@ -78,9 +93,14 @@ class Coordinator(ABC):
     @abstractmethod
     def terms(self, pool: Pool) -> Terms: ...
 
+    def roster_of(self, pool: Pool) -> Indices | None:
+        """Who must be in the next round, and nobody else. With None, whoever is ready."""
+        return None
+
     def noise(self, pool: Pool, roster: Indices, spent: Float64) -> float:
         """For this roster, at radius 1. `spent` is the mu^2 that each silo of the pool has used."""
-        allowances = even_allowances(pool, spent, self.rounds_left)[roster]
+        ahead = self.costs[self.rounds_done :]
+        allowances = even_allowances(pool, spent, sum(ahead) / ahead[0])[roster]
         return allocate(self.topology, pool, roster, allowances)
 
     @abstractmethod
@@ -98,7 +118,7 @@ class Coordinator(ABC):
         """What to add to the report's entry for the round that has just ended."""
         return {}
 
-    def result(self) -> dict[str, Any] | None:
+    def result(self) -> Findings | None:
         """`result` in the report, as things stand."""
         return None
 

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +13,9 @@ from steelyard.core.arrays import Indices
 from steelyard.core.query import Contribution
 from steelyard.data.dataset import Dataset
 from steelyard.data.records import Examples
+from steelyard.membership.bundle import Bundle
 from steelyard.studies.coordinator import Coordinator
+from steelyard.studies.results.findings import Findings
 
 _TIMING_SECONDS = 0.2
 
@@ -37,6 +39,8 @@ class Rehearsal:
 class Kind(ABC):
     """One study, as one member holds it. `folder` is where the federation's paths start."""
 
+    findings: ClassVar[type[Findings]]
+    """The type of its result."""
     files: ClassVar[tuple[str, ...]] = ()
     """What its coordinator writes beside the report."""
 
@@ -47,17 +51,26 @@ class Kind(ABC):
     @abstractmethod
     def dataset(self) -> Dataset: ...
 
+    @property
     @abstractmethod
-    def length(self) -> int:
-        """Of an answer."""
+    def rounds(self) -> int:
+        """The most that it takes."""
 
-    @abstractmethod
-    def advice(self, topology: Topology, length: int) -> Iterator[str]:
-        """The error to expect, from public values."""
+    @property
+    def public_rows(self) -> int:
+        """How many rows of `task.data` it makes public."""
+        return 0
 
-    def warning(self, topology: Topology, length: int) -> str | None:
-        """Why the study is hopeless at its budget, if it is."""
+    def parameters(self) -> int | None:
+        """Of the model that it trains by gradient steps, if it does."""
         return None
+
+    @abstractmethod
+    def errors(self, topology: Topology) -> dict[str, float]:
+        """Half the width of the 95% intervals to expect, by name, from public values alone.
+
+        It takes every slot to be full and in the cohort. It raises where the study must fail.
+        """
 
     @abstractmethod
     def contribution(self, silo: str, rows: Examples) -> TimedContribution:
@@ -70,6 +83,9 @@ class Kind(ABC):
     def rehearse(self, silos: Mapping[str, Examples]) -> Rehearsal:
         """Try a round offline, and refuse what would waste budget. Messages may quote rows."""
 
+    def check_seal(self, silo: Bundle | None, seal: str | None) -> None:  # noqa: B027
+        """Refuse rows whose placing does not suit the study. The simulator has neither."""
+
     def silos_to_rehearse(self, counts: Mapping[str, int]) -> list[str]:
         """Those that could fail in different ways, given each one's usable rows."""
         return []
@@ -77,11 +93,6 @@ class Kind(ABC):
     @abstractmethod
     def bundle(self, cloud: Path, silos: list[Path]) -> dict[str, Any]:
         """Write what a testbed's members need but rows. Returns the keys of `task` that change."""
-
-    @staticmethod
-    @abstractmethod
-    def describe(result: Mapping[str, Any] | None) -> list[str]:
-        """The result as lines of text."""
 
 
 def least_seconds(work: Callable[[], object]) -> float:

@@ -2,14 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from steelyard.config import Federation
 from steelyard.core.errors import InputError
+from steelyard.studies.describe.kind import Describing
+from steelyard.studies.evaluate.kind import Evaluating
 from steelyard.studies.histogram.kind import Histogram
 from steelyard.studies.kind import Kind
+from steelyard.studies.results.findings import Findings
+from steelyard.studies.survival.kind import FollowingUp
 from steelyard.studies.train.kind import Training
 
-KINDS: Mapping[str, type[Kind]] = {"train": Training, "histogram": Histogram}
+KINDS: Mapping[str, type[Kind]] = {
+    "train": Training,
+    "describe": Describing,
+    "survival": FollowingUp,
+    "evaluate": Evaluating,
+    "histogram": Histogram,
+}
 
 
 def open_study(federation: Federation, folder: Path) -> Kind:
@@ -28,3 +39,9 @@ def declare_counts(federation: Federation, folder: Path) -> Federation:
     if all(map(federation.declared, federation.silos)):
         return federation
     return open_study(federation, folder).dataset.with_counts()
+
+
+def findings_of(report: Mapping[str, Any]) -> Findings | None:
+    """A report's `result`, as typed values."""
+    result = report["result"]
+    return None if result is None else KINDS[report["kind"]].findings.model_validate(result)

@@ -12,14 +12,13 @@ from steelyard.config.topology import Topology
 from steelyard.core.accounting import epsilon_for, mu_for
 from steelyard.core.clipping import Clipping
 from steelyard.core.errors import InputError
-from steelyard.planning.advice import advise, signal_to_noise
+from steelyard.planning.advice import advise, signal_to_noise, too_large
 from steelyard.planning.allocation import closed_form_saving
 from steelyard.planning.channel_limits import epsilon_bound
 from steelyard.planning.forecast import planned_rounds
 from steelyard.planning.guarantee import guarantee
 from steelyard.planning.variants import Merge, Variants
 from steelyard.studies.kinds import declare_counts, open_study
-from steelyard.studies.train.kind import Training
 
 _MOST_SOLVED = 500
 
@@ -66,6 +65,10 @@ class Plan:
     warning: str | None
     """That the model is too large to learn, and what would help."""
     advice: tuple[str, ...]
+    errors: dict[str, float]
+    """Half the width of the 95% intervals to expect, if every slot is full and in the cohort."""
+    public_rows: int
+    """How many rows of `task.data` are made public."""
 
     def as_json(self) -> dict[str, Any]:
         # `asdict` is slow for 100,000 pools.
@@ -79,15 +82,17 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         raise InputError(f"parameters: {parameters} is no model's size. Give 1 to 10^15.")
     topology = Topology(declare_counts(federation, folder))
     variants, privacy, rounds = Variants(topology), federation.privacy, planned_rounds(topology)
-    advice = list(advise(variants))
-    kind = open_study(federation, folder) if federation.task else Training(federation, folder)
-    if parameters is None and federation.task:
+    advice, errors, steps, public_rows = list(advise(variants)), {}, rounds, 0
+    if federation.task:
+        kind = open_study(topology.federation, folder)
         try:
-            parameters = kind.length()
+            steps += kind.rounds - federation.rounds
+            parameters, public_rows = parameters or kind.parameters(), kind.public_rows
         except InputError as error:
             # A plan is often made before the data is at hand.
             advice.append(f"The model's size is not known, as the task cannot be read: {error}")
-    advice[:0] = kind.advice(topology, parameters) if parameters else ()
+        else:
+            errors = kind.errors(topology)
     variance = variants.variance
     epsilons = _epsilons([pool.mu for pool in variants.pools], privacy.delta)
     pools = tuple(
@@ -100,7 +105,7 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         mu=mu_for(privacy.epsilon, privacy.delta),
         guarantee=guarantee(federation, epsilon_bound(topology)),
         epsilon_bound=epsilon_bound(topology),
-        rounds=rounds,
+        rounds=steps,
         pools=pools,
         saving=closed_form_saving(topology),
         achieved_saving=variants.achieved_saving,
@@ -110,8 +115,10 @@ def make_plan(federation: Federation, folder: Path, parameters: int | None = Non
         round_signal_to_noise=parameters and signal_to_noise(variance, parameters),
         signal_to_noise=parameters and signal_to_noise(variance, parameters, rounds),
         merges=tuple(filter(None, [variants.best_pair, variants.one_pool])),
-        warning=kind.warning(topology, parameters) if parameters else None,
+        warning=too_large(variants, parameters) if parameters else None,
         advice=tuple(advice),
+        errors=errors,
+        public_rows=public_rows,
     )
 
 

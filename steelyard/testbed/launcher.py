@@ -11,6 +11,7 @@ from threading import Event
 from typing import Any
 
 from steelyard.config import Federation
+from steelyard.config.analyses import EvaluationTask
 from steelyard.core.errors import SteelyardError, StorageError
 from steelyard.core.files import FOLDER_LOCK, InUseError, locked, read_file, write_file
 from steelyard.membership.bundle import REPORT
@@ -40,6 +41,7 @@ def run_testbed(
 
     `study` is `federation` with a study in force, which runs in place of the file's own task.
     """
+    study = study and _with_earlier_model(study, folder, out)
     layout, asked = provision(federation, folder, out.absolute(), study), study or federation
     results, files = layout.results(asked), open_study(asked, folder).files
     with _alone_in(layout, results):
@@ -57,6 +59,15 @@ def run_testbed(
     return read_report(results)
 
 
+def _with_earlier_model(study: Federation, folder: Path, out: Path) -> Federation:
+    """An earlier study that is named has left its model in `out`."""
+    if not isinstance(task := study.task, EvaluationTask) or task.names_a_file:
+        return study
+    return study.changed(
+        task={"of": os.path.relpath((out / task.model_file).resolve(), folder.resolve())}
+    )
+
+
 def read_report(out: Path) -> dict[str, Any]:
     report: dict[str, Any] = json.loads(read_file(out / REPORT))
     return report
@@ -68,7 +79,7 @@ def has_finished(out: Path, files: Iterable[str]) -> bool:
     except (StorageError, ValueError):
         return False
     # The cloud writes a file that is missing, or lacks something, again from its checkpoint.
-    is_whole = "study_epsilon" in report and all((out / name).exists() for name in files)
+    is_whole = "public_rows" in report and all((out / name).exists() for name in files)
     return is_whole and report["status"] == "finished"
 
 

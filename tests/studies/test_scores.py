@@ -14,7 +14,7 @@ from sklearn import metrics
 
 import steelyard
 from steelyard.simulation.run import Run
-from steelyard.studies.scores import class_scores, quantity_scores
+from steelyard.studies.scoring.exact import class_scores, quantity_scores
 from steelyard.testbed.provisioning import free_ports
 from tests.helpers import command
 from tests.processes import STEELYARD, report_in, wait_until

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from steelyard.config import Federation, load_federation
 from steelyard.core.accounting import format_epsilon, mu_for
-from steelyard.report.wording import counted
+from steelyard.report.wording import counted, describe_public_rows
 from steelyard.studies.plan import Plan, make_plan
+from steelyard.studies.results.findings import aligned
 from steelyard_cli.naming import add_study, naming
-from steelyard_cli.tables import table
 
 _SHOWN_POOLS = 20
 _WIDTH = 96
@@ -46,7 +46,13 @@ def describe(federation: Federation, plan: Plan) -> str:
         f"That holds against every server, every silo outside its pool and {privacy.colluders} "
         f"inside it, together. {plan.guarantee}"
     )
-    parts = [_wrap(heading), _pools(plan), table(_figures(federation, plan), "<<")]
+    parts = [_wrap(heading), _pools(plan), aligned(_figures(federation, plan), "<<")]
+    if plan.errors:
+        rows = [[name, f"+- {float(f'{error:.2g}'):,g}"] for name, error in plan.errors.items()]
+        parts.append(
+            aligned([["To expect, if every slot is in the cohort", "95% error"], *rows], "<>")
+        )
+    parts += [describe_public_rows(plan.public_rows)] if plan.public_rows else []
     parts += ["\n".join(map(_wrap, plan.warning.splitlines()))] if plan.warning else []
     parts += ["\n".join(_wrap(f"- {line}") for line in plan.advice)] if plan.advice else []
     return "\n\n".join(parts)
@@ -67,7 +73,7 @@ def _pools(plan: Plan) -> str:
         ]
         for p in shown
     ]
-    text = table(
+    text = aligned(
         [["pool", "silos", "effective size", "sigma", "epsilon if all take part"], *rows], "<>>>>"
     )
     return f"{text}\nand {hidden:,} with no more noise, which --json lists" if hidden > 0 else text
@@ -85,11 +91,14 @@ def _figures(federation: Federation, plan: Plan) -> list[list[str]]:
     disagreement = "not measured"
     if plan.disagreement_stderr is not None:
         disagreement = f"+- {plan.disagreement_stderr:.2g} a round, on a scale of 0 to 1"
-    of_training = [["Signal to noise", signal], ["Error of disagreement", disagreement]]
+    of_training = [
+        ["Noise in the global mean", f"variance {plan.noise_variance:.4g} a coordinate a round"],
+        ["Signal to noise", signal],
+        ["Error of disagreement", disagreement],
+    ]
     return [
         ["Saving over uniform noise", saving],
-        ["Noise in the global mean", f"variance {plan.noise_variance:.4g} a coordinate a round"],
-        *(of_training if federation.training_task or not federation.task else []),
+        *([] if federation.analysis else of_training),
         ["Bound on the run's cost", f"epsilon {format_epsilon(plan.epsilon_bound)} for any silo"],
     ]
 

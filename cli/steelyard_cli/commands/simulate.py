@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +15,12 @@ from rich.progress import track
 from steelyard.config import Federation, load_federation
 from steelyard.core.accounting import format_epsilon
 from steelyard.core.errors import InputError
+from steelyard.report.wording import describe_public_rows
 from steelyard.simulation.any_study import simulate_study
-from steelyard.studies.kind import Kind
-from steelyard.studies.kinds import KINDS
-from steelyard.studies.score_names import SCORE_NAMES, format_score
+from steelyard.studies.results.findings import Findings, aligned
+from steelyard.studies.scoring.findings import ModelFindings
+from steelyard.studies.scoring.names import SCORE_NAMES, format_score
 from steelyard_cli.naming import add_study, naming
-from steelyard_cli.tables import table
 
 if TYPE_CHECKING:
     from steelyard.simulation.contraction import Contraction
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 
 _ALONE = "alone"
+_PRIVATE = "These are private scores on held-out rows, so each run's are noisy."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,8 +63,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--dropout: give a chance from 0 to under 1, not {args.dropout:g}.")
     federation = load_federation(args.file, args.study)
     seeds, folder = range(args.first_seed, args.first_seed + args.seeds), args.file.parent
-    if federation.task and not federation.training_task:
-        _run_other_kind(args, federation, KINDS[federation.task.kind], seeds)
+    if federation.analysis:
+        _run_other_kind(args, federation, seeds)
         return
     # Imported late, so that a mistake in the file is reported before torch has loaded.
     from steelyard.simulation.arms import ARMS
@@ -80,20 +80,20 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         file = results["file"]
         summary = _as_json(file) | {"seeds": args.seeds, "dropout": args.dropout}
-        summary["results"] = file.results
+        summary |= {"results": _dumped(file.results), "public_rows": file.public_rows}
         summary["arms"] = {name: _as_json(result) for name, result in results.items()}
         summary |= {"alone": {name: _as_json(own) for name, own in alone.items()}} if alone else {}
         print(json.dumps(summary | ({"contraction": found.as_json()} if found else {})))
         return
     print(f"{federation.name}: simulated {args.seeds:,} times, spending no real budget\n")
     print(_describe(results, alone))
+    if count := results["file"].public_rows:
+        print(f"\n{describe_public_rows(count)}")
     if found:
         print(f"\n{_describe_contraction(found)}")
 
 
-def _run_other_kind(
-    args: argparse.Namespace, federation: Federation, kind: type[Kind], seeds: range
-) -> None:
+def _run_other_kind(args: argparse.Namespace, federation: Federation, seeds: range) -> None:
     if args.compare is not None or args.contraction:
         raise InputError("--compare and --contraction are for `kind: train`. Leave them out.")
     with naming(args.study or args.file):
@@ -102,14 +102,18 @@ def _run_other_kind(
         unscored = {
             "accuracy": None,
             "accuracies": [],
+            "public_rows": 0,
             "seeds": args.seeds,
             "dropout": args.dropout,
         }
-        print(json.dumps(asdict(found) | unscored))
+        print(json.dumps(vars(found) | unscored | {"results": _dumped(found.results)}))
         return
     print(f"{federation.name}: simulated {args.seeds:,} times, spending no real budget\n")
-    print(f"The first run, at epsilon {format_epsilon(found.epsilon)}:", end=" ")
-    print(*kind.describe(found.results[0]), sep="\n")
+    print(f"The first run, at epsilon {format_epsilon(found.epsilon)}\n\n{found.results[0]}")
+
+
+def _dumped(results: Iterable[Findings | None]) -> list[dict[str, Any] | None]:
+    return [result.model_dump(mode="json") if result else None for result in results]
 
 
 def _progress(seeds: range, arm: str) -> Iterable[int]:
@@ -143,15 +147,12 @@ def _describe(results: Mapping[str, "Simulation"], alone: Mapping[str, "Simulati
     from steelyard.simulation.arms import ARMS
 
     file = results["file"]
-    if not file.runs:
-        return (
-            f"Epsilon {format_epsilon(file.epsilon)}. No score: that needs rows in `task.test`, "
-            "and finite outputs that fit their labels."
-        )
-    names = list(file.guess)
+    if not (names := list(file.scores)):
+        found = file.results[0] or ModelFindings()
+        return f"Epsilon {format_epsilon(file.epsilon)}. {found}"
 
     def cells(values: Mapping[str, float]) -> list[str]:
-        return [format_score(name, values[name]) if values else "-" for name in names]
+        return [format_score(name, values[name]) if name in values else "-" for name in names]
 
     def row(arm: str, result: "Simulation", note: str) -> list[str]:
         lead, *rest = cells(result.scores)
@@ -165,7 +166,9 @@ def _describe(results: Mapping[str, "Simulation"], alone: Mapping[str, "Simulati
     rows += [row(f"{name} alone", own, "its own rows, no privacy") for name, own in alone.items()]
     guess = "the majority's share" if "accuracy" in names else "the mean"
     rows.append(["guess", *cells(file.guess), "-", f"one answer for all: {guess}"])
-    return "\n\n".join([table(rows, "<<" + ">" * len(names) + "<"), *file.warnings])
+    first = file.results[0]
+    private = [_PRIVATE] if first and first.rows == "held-out" and not first.test_scores else []
+    return "\n\n".join([aligned(rows, "<<" + ">" * len(names) + "<"), *private, *file.warnings])
 
 
 def _describe_contraction(found: "Contraction") -> str:

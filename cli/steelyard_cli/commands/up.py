@@ -6,10 +6,11 @@ from threading import Event
 from typing import Any
 
 from steelyard.config import load_federation
-from steelyard.membership.bundle import REPORT
+from steelyard.membership.bundle import REPORT, RESULTS
 from steelyard.report.page import PAGE
 from steelyard.report.wording import counted, describe_cost, describe_participation
-from steelyard.studies.kinds import KINDS
+from steelyard.studies.kinds import KINDS, findings_of
+from steelyard.studies.scoring.findings import ModelFindings
 from steelyard.testbed.launcher import run_testbed
 from steelyard.testbed.layout import Layout
 from steelyard_cli.naming import add_study
@@ -63,10 +64,12 @@ def bring_up(
         print(f"\nStopped. Finished rounds are kept: `{command}` goes on.")
         raise
     kind, results = KINDS[report["kind"]], Layout(out).results(study or federation)
-    *files, last = (str(results / name) for name in (*kind.files, REPORT, PAGE))
+    paths = (results / name for name in (*kind.files, RESULTS, REPORT, PAGE))
+    *files, last = (str(path) for path in paths if path.exists())
+    unscored = ModelFindings() if kind.findings is ModelFindings else "nothing was released"
     print()
     _say("Joined:", [describe_participation(report)])
-    _say("Learned:", kind.describe(report["result"]))
+    _say("Learned:", str(findings_of(report) or unscored).split("\n"))
     _say("Promised:", [part for line in describe_cost(report) for part in textwrap.wrap(line, 88)])
     _say("Saved:", [f"{', '.join(files)} and {last}"])
     return report

@@ -24,7 +24,7 @@ from steelyard_services.cloud.directory import Directory
 from steelyard_services.cloud.participation import Participation
 from steelyard_services.cloud.pool_round import TOO_FEW, PoolRound, RoundSetting, Step
 from steelyard_services.cloud.report import describe_round
-from steelyard_services.cloud.roster import KEEPING_PACE, UNFINISHED
+from steelyard_services.cloud.roster import CAME_LATE, KEEPING_PACE, UNFINISHED
 
 _FIRST_COMPLAINT_SECONDS = 20
 _COMPLAINT_SECONDS = 60
@@ -180,7 +180,8 @@ class Cloud:
     def is_refused(self) -> bool:
         """Whether the round cannot go on, and silos' refusals are the only reason."""
         rounds = [r for r in self.pools.values() if r.step is not Step.DONE]
-        causes = {cause for r in rounds for cause in r.absences.by_cause} - {TOO_FEW, KEEPING_PACE}
+        causes = {cause for r in rounds for cause in r.absences.by_cause}
+        causes -= {TOO_FEW, KEEPING_PACE, CAME_LATE}
         return bool(causes) and all(r.stalled for r in rounds) and causes <= set(REASONS.values())
 
     @property
@@ -192,7 +193,7 @@ class Cloud:
 
     def _is_enough(self, now: float) -> bool:
         pools = [pool_round.attendance(now) for pool_round in self.pools.values()]
-        return is_enough(self.topology.federation, pools)
+        return is_enough(self.topology.federation, pools, self.coordinator.has_roster)
 
     def _has_enough(self, now: float) -> bool:
         """Whether the pools that are done are enough. If not, their sums wait for the others."""
@@ -202,7 +203,7 @@ class Cloud:
             r.attendance(now) if r.step is Step.DONE else r.attendance(now)._replace(present=0)
             for r in self.pools.values()
         ]
-        return is_enough(self.topology.federation, pools)
+        return is_enough(self.topology.federation, pools, self.coordinator.has_roster)
 
     def _count_report(self, region: str) -> None:
         """No stream is endless: a round needs one sum from a region, and its statuses."""

@@ -4,8 +4,10 @@ import time
 from pathlib import Path
 
 from steelyard.core.files import replacing, write_file
-from steelyard.membership.bundle import REPORT
+from steelyard.membership.bundle import REPORT, RESULTS
 from steelyard.report.page import MOST_ROUNDS, PAGE, render_page
+from steelyard.report.wording import describe_cost
+from steelyard.studies.kinds import findings_of
 from steelyard_services.cloud.history import Entry
 from steelyard_services.cloud.machine import Cloud
 from steelyard_services.cloud.report import build_report, write_report
@@ -29,10 +31,9 @@ class Publisher:
             cloud.directory,
             cloud.history,
             cloud.participation,
-            cloud.coordinator.result(),
+            cloud.coordinator,
             cloud.study,
             cloud.journal.run,
-            cloud.coordinator.rounds,
             status,
         )
         with replacing(self._out / REPORT) as file:
@@ -59,6 +60,8 @@ class Publisher:
         history = self._cloud.history
         if history:
             self._cloud.coordinator.save(self._out)
-        page = render_page(self.publish_report(status), history.sample(MOST_ROUNDS))
-        write_file(self._out / PAGE, page.encode())
+        report = self.publish_report(status)
+        if findings := findings_of(report):
+            write_file(self._out / RESULTS, findings.as_csv(describe_cost(report)))
+        write_file(self._out / PAGE, render_page(report, history.sample(MOST_ROUNDS)).encode())
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS

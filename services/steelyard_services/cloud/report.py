@@ -8,7 +8,7 @@ from steelyard.core.accounting import epsilon_for
 from steelyard.core.pool import Pool
 from steelyard.planning.allocation import closed_form_saving
 from steelyard.planning.guarantee import guarantee
-from steelyard.studies.coordinator import Outcome
+from steelyard.studies.coordinator import Coordinator, Outcome
 from steelyard.studies.release import Estimate
 from steelyard_services.cloud.directory import Directory
 from steelyard_services.cloud.history import Entry, History
@@ -67,10 +67,9 @@ def build_report(
     directory: Directory,
     history: History,
     participation: Participation,
-    result: Entry | None,
+    coordinator: Coordinator,
     study: bytes,
     run: bytes,
-    rounds_planned: int,
     status: str,
 ) -> Entry:
     topology = directory.topology
@@ -84,7 +83,9 @@ def build_report(
         "run": run.hex(),
         "status": status,
         "participation": participation.summary(len(history)),
-        "result": result,
+        "result": (found := coordinator.result()) and found.model_dump(mode="json"),
+        "public_rows": coordinator.public_rows,
+        "rehearsal": bool(federation.task and federation.task.prepared),
         "accuracy": history.last.get("accuracy"),
         "score_name": task.score_name if (task := federation.training_task) else "accuracy",
         "epsilon": epsilon_spent(directory),
@@ -98,7 +99,7 @@ def build_report(
         "schedule": privacy.schedule,
         "allocation": privacy.allocation,
         "saving": closed_form_saving(topology),
-        "rounds_planned": rounds_planned,
+        "rounds_planned": coordinator.rounds,
         "pools": [
             {
                 "name": pool.name,

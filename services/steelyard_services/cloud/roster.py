@@ -15,6 +15,7 @@ from steelyard_services.cloud.directory import Directory, Presence
 OUT_OF_BUDGET = REASONS[Reason.BUDGET]
 KEEPING_PACE = "it has less budget left than its peers, and sits out until it can keep their pace"
 UNFINISHED = "it keeps its budget for another run, which is unfinished (--afresh gives that up)"
+CAME_LATE = "it missed the first round, and this study keeps to the same rows throughout"
 PAID_BEFORE = REASONS[Reason.REPEAT]
 
 
@@ -41,8 +42,12 @@ class RosterChoice:
 
     def take(self, now: float) -> Turnout:
         pool, causes, ready, awaited = self._pool, {}, [], False
+        kept = self._coordinator.roster_of(pool)
+        members = None if kept is None else set(kept.tolist())
         for position, silo in enumerate(self._directory.by_pool[pool]):
-            if cause := self._exclusion(silo):
+            if members is not None and position not in members:
+                causes[position] = CAME_LATE
+            elif cause := self._exclusion(silo):
                 causes[position] = cause
             elif silo.online and silo.ready_for == self._digest:
                 ready.append(position)
@@ -56,6 +61,7 @@ class RosterChoice:
             self._directory.used(pool),
             self._coordinator.rounds_left,
             [position for position, cause in causes.items() if cause == OUT_OF_BUDGET],
+            kept,
         )
         causes |= dict.fromkeys(lineup.exhausted.tolist(), OUT_OF_BUDGET)
         causes |= dict.fromkeys(lineup.lagging.tolist(), KEEPING_PACE)

@@ -14,6 +14,7 @@ from steelyard.core.files import FOLDER_LOCK, locked, make_folder
 from steelyard.data.sources import study_digest
 from steelyard.membership.bundle import RECEIPTS, Bundle
 from steelyard.membership.renewal import Renewal
+from steelyard.planning.advice import size_warning
 from steelyard.runtime.logs import Place
 from steelyard.runtime.process import (
     TICK_SECONDS,
@@ -54,7 +55,7 @@ async def serve_cloud(
         place.run, place.round = cloud.journal.run, coordinator.rounds_done
         if cloud.finished:
             log.warning("the run in %s has finished already, so nothing is spent", out)
-        elif warning := study.warning(topology, coordinator.length):
+        elif (size := study.parameters()) and (warning := size_warning(topology, size)):
             log.warning("%s", warning)
         serve_metrics(options, lambda: cloud_metrics(cloud, renewal))
         async with (

@@ -10,8 +10,9 @@ from pydantic import Field
 from steelyard.config.task import MAX_CLASSES, TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.data import words
-from steelyard.data.records import Array, Fitted, Records, quoted, tolerate
+from steelyard.data.records import PUBLIC_CURE, Array, Fitted, Records, quoted, tolerate
 from steelyard.data.scaling import Scale
+from steelyard.data.tables.columns import LARGEST
 
 Encoded = tuple[Array, NDArray[np.bool_]]
 """Every row's target, and whether the row has a usable one."""
@@ -46,7 +47,8 @@ class Classes(Fitted):
 
 class Quantity(Fitted):
     kind: Literal["quantity"] = "quantity"
-    scale: Scale
+    scale: Scale | None
+    """None until a paid first step has found it."""
 
     @property
     def outputs(self) -> int:
@@ -54,7 +56,10 @@ class Quantity(Fitted):
 
     def encode(self, records: Records) -> Encoded:
         values = _one_a_row(records, records.numeric_labels(self.scale))
-        targets, known = self.scale.apply(values), np.isfinite(values)
+        known = np.isfinite(values)
+        if self.scale is None:
+            return np.clip(values, -LARGEST, LARGEST).astype(np.float32), known
+        targets = self.scale.apply(values)
         self.scale.check(targets[known], f"{records.source}, the label", "task.label_range")
         return targets, known
 
@@ -116,19 +121,21 @@ def _fit_quantity(settings: TrainingTask, public: Sequence[Records]) -> Quantity
     values = np.concatenate(
         [records.numeric_labels().ravel() for records in public] or [np.empty(0)]
     )
-    if not np.isfinite(values).any():
+    if np.isfinite(values).any():
+        return Quantity(scale=Scale.of_values(values))
+    if not settings.label:
         raise InputError(
             "task.label_range: the label's scale may not come from a silo's rows. Give "
-            "`label_range: [low, high]`, or labelled public rows in `task.public` or `task.test`."
+            f"`label_range: [low, high]`, or {PUBLIC_CURE}."
         )
-    return Quantity(scale=Scale.of_values(values))
+    return Quantity(scale=None)
 
 
 def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
     if not public:
         raise InputError(
             "task.classes: the classes may not come from a silo's rows. List them, as in "
-            "`classes: [no, yes]`, or give labelled public rows in `task.public` or `task.test`."
+            f"`classes: [no, yes]`, or {PUBLIC_CURE}."
         )
     labels = [_one_a_row(records, records.given_labels()) for records in public]
     names = {key: name for some in labels for key, name in words.spellings(some).items()}

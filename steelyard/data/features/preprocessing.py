@@ -13,11 +13,13 @@ from pydantic import Field
 from steelyard.config.task import HEADS, Scaling, TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.data.encoders.encoder import Encoder
-from steelyard.data.features.labels import Labels
+from steelyard.data.features.labels import Labels, Quantity
+from steelyard.data.features.learned import Learned, Survey
 from steelyard.data.readers.images import ImageReader
 from steelyard.data.readers.loaders import LoaderReader
 from steelyard.data.readers.npz import NpzReader
 from steelyard.data.records import (
+    PUBLIC_CURE,
     Array,
     Examples,
     Fitted,
@@ -31,6 +33,10 @@ from steelyard.data.tables.reader import TableReader
 AnyReader = NpzReader | TableReader | ImageReader | LoaderReader
 
 _TABLES = (".csv", ".tsv", ".txt")
+_KNOTS, _CURVE_WIDTH = 64, 12
+_ROOM, _LEAST_ROOM = {"numbers": 0, "words": 9, "either": 5}, 24
+"""For categories that are not listed: what each column adds to the room that all of them share."""
+_WIDEST_MOMENTS = 2048
 
 
 class Preprocessing(Fitted):
@@ -42,6 +48,12 @@ class Preprocessing(Fitted):
     dtype: str | None = "float32"
     """None leaves whole numbers, such as token ids, as they are."""
     public_rows: int = 0
+    """How many it was fitted on."""
+    made_public: int = 0
+    """How many rows of `task.data` were, by `public_share`."""
+    survey: Survey | None = None
+    learned: Learned | None = None
+    """What the survey found. Until then, `features` gives the values that it counts."""
 
     @property
     def width(self) -> int:
@@ -50,7 +62,11 @@ class Preprocessing(Fitted):
     @property
     def active_width(self) -> int:
         """`width`, with a column's categories counted as one, since a row has only one of them."""
-        if self.reader.kind != "table" or self.transform:
+        if (
+            self.reader.kind != "table"
+            or self.transform
+            or (self.survey and self.survey.components)
+        ):
             return self.width
         return sum(column.kind != "text" for column in self.reader.columns) + self.reader.text_width
 
@@ -68,10 +84,21 @@ class Preprocessing(Fitted):
         features = self.reader.features(records, to_learn)
         if self.transform:
             features = self.transform.apply(features)
+        if self.survey:
+            features = self.learned.features(features) if self.learned else features
+            with np.errstate(over="ignore"):
+                return features.astype(np.float32, copy=False).reshape(
+                    len(features), math.prod(features.shape[1:])
+                )
         whole = self.dtype is None and features.dtype.kind == "i"
         with np.errstate(over="ignore"):
             features = features.astype(np.int64 if whole else np.float32, copy=False)
         return features.reshape(len(features), *self.shape) if self.shape else features
+
+    def completed(self, learned: Learned) -> "Preprocessing":
+        label = learned.columns and learned.columns.label
+        labels = Quantity(scale=label) if label else self.labels
+        return self.model_copy(update={"learned": learned, "labels": labels})
 
     def examples(self, records: Records) -> Examples:
         return self.usable(records)[0]
@@ -128,7 +155,12 @@ def choose_reader(settings: TrainingTask, folder: Path, sample: str | None) -> A
 def fit_preprocessing(
     settings: TrainingTask, reader: AnyReader, labels: Labels, public: Records | None
 ) -> Preprocessing:
+    if reader.kind == "table" and isinstance(labels, Quantity) and labels.scale is None:
+        reader = reader.model_copy(update={"must_survey": True})
     reader = reader.fit(public)
+    if survey := _survey(settings, reader, public):
+        width = survey.components or survey.width
+        return Preprocessing(reader=reader, labels=labels, shape=(width,), survey=survey)
     shape = reader.shape()
     scaling = settings.scaling or _usual_scaling(settings, reader, public)
     transform = None
@@ -137,10 +169,7 @@ def fit_preprocessing(
         features = features[finite_rows(features)]
         if len(features) < 2:
             key = "components" if settings.components else "scaling"
-            raise InputError(
-                f"task.{key}: this is fitted on public rows, never on a silo's. "
-                f"Name some in `task.public`, or remove `{key}`."
-            )
+            raise InputError(f"task.{key}: this needs public rows. Remove it, or {PUBLIC_CURE}.")
         transform = fit_transform(features, scaling, settings.components)
     if settings.components or settings.model in HEADS:
         shape = (settings.components or math.prod(shape),)
@@ -152,6 +181,34 @@ def fit_preprocessing(
         shape=shape,
         dtype=dtype,
         public_rows=len(public or ()),
+    )
+
+
+def _survey(settings: TrainingTask, reader: AnyReader, public: Records | None) -> Survey | None:
+    columns = reader.surveyed if reader.kind == "table" else []
+    components = settings.components if public is None or columns else None
+    if not (columns or components):
+        return None
+    if settings.scaling:
+        raise InputError(f"task.scaling: this needs public rows. Remove it, or {PUBLIC_CURE}.")
+    knots, curve_width = (_KNOTS, _CURVE_WIDTH) if settings.model == "additive" else (2, 1)
+    listed = sum(len(column.categories) + 1 for column in columns)
+    hashed = sum(_ROOM[column.holds] for column in columns if not column.categories)
+    indicators = listed + (hashed and max(hashed, _LEAST_ROOM))
+    curves = curve_width * sum(column.holds != "words" for column in columns)
+    width = math.prod(reader.shape()) - 2 * len(columns) + curves + indicators
+    if components and not components <= width <= _WIDEST_MOMENTS:
+        raise InputError(
+            f"task.components: with no public rows, a row must have from {components:,} to "
+            f"{_WIDEST_MOMENTS:,} features, and here it has {width:,}. Change that, "
+            f"or {PUBLIC_CURE}."
+        )
+    return Survey(
+        knots=knots,
+        curve_width=curve_width,
+        indicators=indicators,
+        components=components,
+        width=width,
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from steelyard.config.task import TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.core.files import read_file
+from steelyard.data.cohort import in_cohort
 from steelyard.data.dataset import NO_DATA
 from steelyard.data.features.labels import AsLoaded, Labels, fit_labels
 from steelyard.data.features.preprocessing import (
@@ -26,7 +27,6 @@ from steelyard.data.user_code import source_file
 TEST_ROWS = "test.npz"
 """In a provisioned bundle, beside the file that `task.prepared` names."""
 
-_SET_ASIDE_SHARE, _SET_ASIDE_MOST = 0.2, 20_000
 _FIXED_SEED = 0
 
 
@@ -51,7 +51,9 @@ class Shared:
             except ValidationError as error:
                 raise InputError(f"{path}: is damaged. Provision the bundle again.") from error
         public = None if self.reader.kind == "loader" else next(iter(self.public), None)
-        return fit_preprocessing(self.settings, self.reader, self._labels, public)
+        fitted = fit_preprocessing(self.settings, self.reader, self._labels, public)
+        aside = self._parts["aside"] if self.settings.public_share else None
+        return fitted.model_copy(update={"made_public": len(aside or ())})
 
     @cached_property
     def test(self) -> Examples | None:
@@ -59,7 +61,15 @@ class Shared:
             path = (self.folder / self.settings.prepared).with_name(TEST_ROWS)
             return read_examples(path) if path.exists() else None
         records = self._parts["test"]
-        return None if records is None else self.preprocessing.examples(records)
+        if records is None:
+            return None
+        if self.settings.where:
+            records = records.take(in_cohort(records, self.settings.where))
+        return self.preprocessing.examples(records)
+
+    @property
+    def has_test(self) -> bool:
+        return self._parts["test"] is not None
 
     @cached_property
     def to_share(self) -> tuple[Records, Array]:
@@ -74,7 +84,7 @@ class Shared:
         """The features of `to_share`, and which rows have usable ones."""
         records, _ = self.to_share
         features = self.preprocessing.features(records, to_learn=True)
-        return features, usable_rows(records, features)
+        return features, usable_rows(records, features) & in_cohort(records, self.settings.where)
 
     @cached_property
     def _labels(self) -> Labels:
@@ -103,8 +113,11 @@ class Shared:
                 parts[key] = getattr(whole, key, None)
         if whole and any(whole.train is parts[key] for key in ("public", "test")):
             raise InputError(f"{whole.train.source}: holds no `train_x` to share out. Add it.")
-        if whole and parts["test"] is None:
-            parts["data"], parts["test"] = _set_aside(whole.train, self._id_column)
+        if whole and (share := self.settings.public_share):
+            if not (role := next((key for key in ("test", "public") if parts[key] is None), None)):
+                raise InputError("task.public_share: there are public and test rows. Remove it.")
+            parts["data"], parts[role] = _set_aside(whole.train, share, self._id_column)
+            parts["aside"] = parts[role]
         return parts
 
     def _read(self, name: str | None) -> Parts | None:
@@ -135,17 +148,16 @@ def _stamp(path: Path) -> int:
     return hash(tuple((status.st_mtime_ns, status.st_size) for status in files))
 
 
-def _set_aside(records: Records, id_column: str | None) -> tuple[Records, Records]:
+def _set_aside(records: Records, share: float, id_column: str | None) -> tuple[Records, Records]:
     """The rows that are left to share out, and those that become public."""
     units = units_of(records, id_column) + 1  # rows with no id get 0, and never become public
     total = int(units.max(initial=0))
-    count = min(round(total * _SET_ASIDE_SHARE), _SET_ASIDE_MOST)
+    count = round(total * share)
     if count < 2:
         raise InputError(f"{records.source}: {len(records)} rows are too few to share out.")
     public = np.append(False, np.random.default_rng(_FIXED_SEED).permutation(total) < count)[units]
     log.warning(
-        "%s: %s of %s rows are set aside as public test rows, which the guarantee does not cover. "
-        "To choose them yourself, name a file in `task.test`.",
+        "%s: %s of %s rows are made public by `public_share`. The guarantee does not cover them.",
         records.source,
         f"{public.sum():,}",
         f"{len(records):,}",

@@ -1,12 +1,13 @@
 """How each column of a table becomes features."""
 
 import re
+import zlib
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from steelyard.config.task import Column, ColumnKind
-from steelyard.core.arrays import Float32
+from steelyard.core.arrays import Float32, Indices
 from steelyard.core.errors import InputError
 from steelyard.data import words
 from steelyard.data.records import Fitted, log, quoted
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 
 MOST_CATEGORIES = 50
 """Taken from public rows. Each one costs parameters, and every parameter gets noise."""
+
+NUMBER, ABSENT, FIRST_WORD = range(3)
+BUCKETS = 512
+"""Of the hash, which stands in for the name of a category that is not listed."""
+LARGEST = 2.0**39
 
 _DATE = re.compile(r"\d{1,4}([-./ ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b")
 
@@ -54,12 +60,16 @@ class Category(Fitted):
         return len(self.categories)
 
     def fill(self, table: "Table", out: Float32, to_learn: bool) -> None:
+        found = self.places(table)
+        known = np.flatnonzero(found >= 0)
+        out[known, found[known]] = 1
+
+    def places(self, table: "Table") -> Indices:
+        """Of each row's category in the list. It is negative for a missing or unknown value."""
         values, which = table.distinct(self.name)
         found = words.look_up(values, {key: n for n, key in enumerate(self.categories)})[which]
-        known, unknown = np.flatnonzero(found >= 0), np.flatnonzero(found == words.UNKNOWN)
-        out[known, found[known]] = 1
-        if not len(unknown):
-            return
+        if not len(unknown := np.flatnonzero(found == words.UNKNOWN)):
+            return found
         problem = (
             f"{table.source}, {table.place(unknown[0])}: {quoted(values[which[unknown[0]]])} in "
             f"column {quoted(self.name)} is none of {', '.join(map(quoted, self.categories[:8]))}"
@@ -67,9 +77,69 @@ class Category(Fitted):
         )
         cure = "Correct it, or list the column's `categories` in `task.columns`."
         # Rare categories are to be expected, but a column of nothing else is coded another way.
-        if len(unknown) > 20 and not len(known):
+        if len(unknown) > 20 and not (found >= 0).any():
             raise InputError(f"{problem}. {cure}")
         log.warning("%s: read as missing. %s", problem, cure)
+        return found
+
+
+class Surveyed(Fitted):
+    """A column whose features a paid first step decides. Until then a cell is a number and a code.
+
+    The code is NUMBER, ABSENT, or FIRST_WORD plus the place of a listed category or else a hash.
+    """
+
+    kind: Literal["surveyed"] = "surveyed"
+    name: str
+    holds: Literal["numbers", "words", "either"]
+    range: tuple[float, float] | None = None
+    categories: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, given: Column, fitted: "Number | Category | None") -> "Surveyed":
+        if isinstance(fitted, Category):
+            return cls(name=name, holds="words", categories=fitted.categories)
+        if fitted or given.is_number:
+            return cls(name=name, holds="numbers", range=given.range)
+        return cls(name=name, holds="words" if given.kind else "either")
+
+    @property
+    def width(self) -> int:
+        return 2
+
+    @property
+    def codes(self) -> int:
+        return FIRST_WORD + (0 if self.holds == "numbers" else len(self.categories) or BUCKETS)
+
+    @property
+    def scale(self) -> Scale | None:
+        return Scale.of_range(*self.range) if self.range else None
+
+    def fill(self, table: "Table", out: Float32, to_learn: bool) -> None:
+        from steelyard.data.tables.numbers import read_numbers
+
+        values, codes = np.full(len(table), np.nan), np.full(len(table), ABSENT)
+        if self.holds == "numbers":
+            values = table.numbers(self.name, self.scale)
+        elif self.categories:
+            found = Category(name=self.name, categories=self.categories).places(table)
+            codes = np.where(found < 0, ABSENT, FIRST_WORD + found)
+        else:
+            cells, which = table.distinct(self.name)
+            codes = np.array([_hashed(cell) for cell in cells], np.intp)[which]
+            if self.holds == "either":
+                values = read_numbers(table.cells(self.name), table.mark)
+        is_number = np.isfinite(values)
+        if to_learn and (scale := self.scale):
+            place = f"{table.source}, column {quoted(self.name)}"
+            scale.check(scale.apply(values[is_number]), place, "task.columns")
+        out[:, 0] = np.clip(np.where(is_number, values, 0), -LARGEST, LARGEST)
+        out[:, 1] = np.where(is_number, NUMBER, codes)
+
+
+def _hashed(cell: str) -> int:
+    key = words.key_of(cell)
+    return ABSENT if key in words.MISSING else FIRST_WORD + zlib.crc32(key.encode()) % BUCKETS
 
 
 class Text(Fitted):
@@ -97,7 +167,8 @@ def guess_kind(public: "Table", name: str) -> ColumnKind | None:
     return "text" if wordy and present >= len(sample) / 2 else None
 
 
-def fit_column(name: str, given: Column, public: "Table | None") -> Number | Category | Text:
+def fit_column(name: str, given: Column, public: "Table | None") -> Number | Category | Text | None:
+    """None where only a silo's rows could show how to read it."""
     if given.range:
         return Number(name=name, scale=Scale.of_range(*given.range))
     if given.categories:
@@ -107,17 +178,18 @@ def fit_column(name: str, given: Column, public: "Table | None") -> Number | Cat
     kind = given.kind or (guess_kind(public, name) if public else None)
     if kind == "text":
         return Text(name=name)
-    if public and kind == "number":
+    if public is None:
+        return None
+    if kind == "number":
         values = public.numbers(name)
         if not (missing := np.isnan(values)).all():
             return Number(name=name, scale=Scale.of_values(values), marks_missing=missing.any())
-    if public and kind == "category":
+    if kind == "category":
         values, which = public.distinct(name)
         if counts := words.tally(values[which]):
             common = sorted(counts, key=counts.__getitem__, reverse=True)[:MOST_CATEGORIES]
             return Category(name=name, categories=tuple(words.in_order(common)))
     raise InputError(
-        f"task.columns.{name}: no public rows show what this column holds, and a silo's rows may "
-        "not. Give it `{range: [low, high]}` or `{categories: [a, b]}`, or name public rows in "
-        "`task.public`."
+        f"task.columns.{name}: no public rows show what this column holds. Give it "
+        "`{range: [low, high]}` or `{categories: [a, b]}`, or leave it out."
     )

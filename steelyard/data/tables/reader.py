@@ -12,8 +12,8 @@ from steelyard.config.fields import plain_text
 from steelyard.config.task import Column, Mark, TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.data.encoders.encoder import Encoder
-from steelyard.data.records import Array, Parts, Reader, Records, log, quoted
-from steelyard.data.tables.columns import Category, Number, Text, fit_column, guess_kind
+from steelyard.data.records import PUBLIC_CURE, Array, Parts, Reader, Records, log, quoted
+from steelyard.data.tables.columns import Category, Number, Surveyed, Text, fit_column, guess_kind
 from steelyard.data.tables.table_format import TableFormat
 from steelyard.data.words import ABSENT, key_of, look_up, name_key
 
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from steelyard.data.tables.table import Table
 
 
+AnyColumn = Number | Category | Text | Surveyed
+
+
 class TableReader(Reader):
     """Features follow `columns`, and then comes the encoding of the text columns, joined."""
 
     kind: Literal["table"] = "table"
     label: str
-    columns: tuple[Annotated[Number | Category | Text, Field(discriminator="kind")], ...] = ()
+    columns: tuple[Annotated[AnyColumn, Field(discriminator="kind")], ...] = ()
     encoder: Encoder | None = None
     text_width: int = 0
     header: tuple[str, ...] | None = None
@@ -40,6 +43,8 @@ class TableReader(Reader):
     ignore: tuple[str, ...] = Field((), exclude=True)
     class_keys: tuple[str, ...] = Field((), exclude=True)
     id_column: str | None = Field(None, exclude=True)
+    must_survey: bool = Field(False, exclude=True)
+    """Whether the model or the label needs a paid first step, whatever the columns do."""
 
     @classmethod
     def of(cls, settings: TrainingTask, label: str, encoder: Encoder | None) -> Self:
@@ -51,6 +56,7 @@ class TableReader(Reader):
             encoding=settings.encoding,
             given=settings.columns,
             ignore=settings.ignore,
+            must_survey=settings.model == "additive",
             class_keys=tuple(map(key_of, chain(*(settings.classes or {}).values()))),
         )
 
@@ -88,7 +94,13 @@ class TableReader(Reader):
             raise InputError("task.columns: this lists the label, or a column twice. Remove it.")
         # By name, since neither a file's order nor the fingerprint binds the members.
         names = sorted(given, key=name_key)
-        columns = tuple(fit_column(name, given[name], table) for name in names)
+        found = {name: fit_column(name, given[name], table) for name in names}
+        columns: tuple[AnyColumn, ...] = tuple(filter(None, found.values()))
+        if self.must_survey or len(columns) < len(found):
+            columns = tuple(
+                own if isinstance(own, Text) else Surveyed.of(name, given[name], own)
+                for name, own in found.items()
+            )
         texts = [column.name for column in columns if column.kind == "text"]
         if texts and not self.encoder:
             raise InputError(
@@ -106,12 +118,18 @@ class TableReader(Reader):
             }
         return self.model_copy(update=fitted)
 
+    @property
+    def surveyed(self) -> list[Surveyed]:
+        return [column for column in self.columns if isinstance(column, Surveyed)]
+
     def shape(self) -> tuple[int, ...]:
         return (sum(c.width for c in self.columns if c.kind != "text") + self.text_width,)
 
     def features(self, records: Records, to_learn: bool = False) -> Array:
         table = cast("Table", records)
-        table.refuse_doubtful_numbers({c.name: c.scale for c in self.columns if c.kind == "number"})
+        scales = {c.name: c.scale for c in self.surveyed if c.holds != "words"}
+        scales |= {c.name: c.scale for c in self.columns if c.kind == "number"}
+        table.refuse_doubtful_numbers(scales)
         features = np.zeros((len(table), *self.shape()), np.float32, order="F")
         start, texts = 0, []
         for column in self.columns:
@@ -129,8 +147,8 @@ class TableReader(Reader):
     def _public_columns(self, public: "Table | None") -> dict[str, Column]:
         if public is None:
             raise InputError(
-                "task.columns: the columns may not come from a silo's rows. List them here, or "
-                "name public rows in `task.public`. `steelyard init` writes a list to start from."
+                "task.columns: the columns may not come from a silo's rows. List their names here, "
+                f"as `steelyard init` does, or {PUBLIC_CURE}."
             )
         skipped = set(map(name_key, ["", self.label, self.id_column or "", *self.ignore]))
         for name in self.ignore:

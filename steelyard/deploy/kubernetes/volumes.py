@@ -28,6 +28,7 @@ from steelyard.core.errors import (
 from steelyard.core.files import PRIVATE, read_file, replacing, sync_folder, write_file
 from steelyard.core.ledger import Ledger
 from steelyard.core.ledger_file import read_statement
+from steelyard.data.seal_history import SEAL_HISTORY
 from steelyard.data.sealed_rows import SEAL_AGAIN, SEALED_ROWS
 from steelyard.data.sealing import SEAL
 from steelyard.deploy.stack import BUNDLE, host_name
@@ -51,7 +52,7 @@ LOADED = "loaded"
 SENT = "sent.json"
 """The names of the files of the last transfer."""
 
-_SEALS = SEAL, SEALED_ROWS
+_SEALS = SEAL, SEALED_ROWS, SEAL_HISTORY
 """They travel with the ledger alone. From then on, the pod's own are the newer."""
 _POLL_SECONDS = 1
 _START_SECONDS = 600

@@ -1,55 +1,92 @@
 """`kind: histogram`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, cast
+from itertools import pairwise
+from typing import cast
 
-from steelyard.config.task import HistogramTask
+import numpy as np
+
+from steelyard.config.analyses import HistogramTask
 from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float32
+from steelyard.core.vectors import Part, Sparse
 from steelyard.data.records import Examples
-from steelyard.data.sealed_rows import SEALED_ROWS
-from steelyard.planning.forecast import forecast
-from steelyard.studies.histogram.bins import BinnedData
-from steelyard.studies.histogram.counting import Counts, HistogramCoordinator, rows_per_step
-from steelyard.studies.kind import Kind, Rehearsal
+from steelyard.studies.release import Sum
+from steelyard.studies.results.findings import Figure, Findings, Table
+from steelyard.studies.results.intervals import Interval, Z
+from steelyard.studies.summing.columns import ColumnData
+from steelyard.studies.summing.steps import Step, SummingKind, spans_of
+
+MISSING = "missing"
+"""The last bin of each column. A category that is not listed falls in it too."""
 
 
-class Histogram(Kind):
+class Count(Interval):
+    bin: str = ""
+
+
+class Counts(Findings):
+    columns: dict[str, list[Count]]
+    stderr: float
+
+    def tables(self) -> Iterator[Table]:
+        for name, counts in self.columns.items():
+            rows = [(count.bin, Figure(count, "count")) for count in counts]
+            yield Table(name, ["bin", "rows (95% interval)"], rows)
+
+
+class Histogram(SummingKind):
+    findings = Counts
+
+    @property
+    def task(self) -> HistogramTask:
+        return cast(HistogramTask, self.federation.task)
+
     @cached_property
-    def dataset(self) -> BinnedData:
-        return BinnedData(self.federation, self.folder, cast(HistogramTask, self.federation.task))
+    def dataset(self) -> ColumnData:
+        return ColumnData(self.federation, self.folder, self.task, self.task.columns)
 
-    def length(self) -> int:
-        return self.dataset.spans[-1].stop
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [Step(0, self._spans[-1].stop, math.sqrt(len(self._spans)))]
 
-    def advice(self, topology: Topology, length: int) -> Iterator[str]:
-        variance = sum(pool.variance for pool in forecast(topology))
-        stderr = math.sqrt(variance) * rows_per_step(self.dataset, topology.kinds[0])
-        yield f"Each count will have a standard error of {stderr:,.1f} rows, if all take part."
+    def parts(self, step: int, inputs: Float32, rows: Examples) -> list[Part]:
+        parts: list[Part] = []
+        columns = self.dataset.columns.values()
+        for column, span, values in zip(columns, self._spans, rows.inputs.T, strict=True):
+            found = values
+            if column.range:  # a bin holds its lower edge, and the last one its upper edge too
+                found = np.searchsorted(self._edges(column.range)[1:-1], values, "right")
+            last = span.stop - span.start - 1
+            parts.append(Sparse(span, np.where(np.isnan(values), last, found).astype(np.intp), 1))
+        return parts
 
-    def contribution(self, silo: str, rows: Examples) -> Counts:
-        return Counts(self.dataset, rows)
-
-    def coordinator(self, topology: Topology) -> HistogramCoordinator:
-        return HistogramCoordinator(topology, self.dataset)
-
-    def rehearse(self, silos: Mapping[str, Examples]) -> Rehearsal:
-        return Rehearsal(f"{self.length():,} counts, layout {self.dataset.meaning.hex()[:16]}")
-
-    def bundle(self, cloud: Path, silos: list[Path]) -> dict[str, Any]:
-        return {"prepared": SEALED_ROWS}
-
-    @staticmethod
-    def describe(result: Mapping[str, Any] | None) -> list[str]:
-        if result is None:
-            return ["nothing was released"]
-        lines = ["counts of rows, each with its 95% interval"]
-        for name, bins in result["columns"].items():
-            width = max(len(found["bin"]) for found in bins)
-            lines += [name] + [
-                f"  {b['bin']:{width}}  {b['value']:>11,.0f}  ({b['low']:,.0f} to {b['high']:,.0f})"
-                for b in bins
+    def conclude(self, sums: Sequence[Sum]) -> Counts:
+        stderr, columns = math.sqrt(sums[0].variance), {}
+        for (name, labels), span in zip(self._labels.items(), self._spans, strict=True):
+            columns[name] = [
+                Count.around(count, stderr, 0).model_copy(update={"bin": label})
+                for label, count in zip(labels, sums[0].values[span].tolist(), strict=True)
             ]
-        return lines
+        return Counts(columns=columns, stderr=stderr)
+
+    def errors(self, topology: Topology) -> dict[str, float]:
+        return {"each count, in rows": Z * math.sqrt(self.expected_variance(topology, 0))}
+
+    @cached_property
+    def _labels(self) -> dict[str, list[str]]:
+        found = {}
+        for name, column in self.dataset.columns.items():
+            edges = self._edges(column.range).tolist() if column.range else []
+            bins = [f"{low:.6g} to {high:.6g}" for low, high in pairwise(edges)]
+            found[name] = [*(column.categories or bins), MISSING]
+        return found
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return spans_of(map(len, self._labels.values()))
+
+    def _edges(self, bounds: tuple[float, float]) -> np.ndarray:
+        return np.linspace(*bounds, self.task.bins + 1)

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from steelyard.config import Federation
+from steelyard.config.topology import topology_of
 from steelyard.core.arrays import Float32
 from steelyard.studies.kind import TimedContribution, least_seconds
 from steelyard.studies.train.defaults import expected_sigma
@@ -15,7 +16,8 @@ from steelyard.studies.train.model.parameters import (
     layout_digest,
     read_parameters,
 )
-from steelyard.studies.train.per_example.contribution import PerExampleModel, ServedGradients
+from steelyard.studies.train.per_example.answers import ServedAnswers
+from steelyard.studies.train.per_example.contribution import PerExampleModel
 from steelyard.studies.train.per_example.probing import made_up
 from steelyard.studies.train.task import Rows, Task
 
@@ -30,11 +32,12 @@ def training_contribution(
 ) -> TimedContribution:
     """It refuses a model that cannot work, whatever the rows hold."""
     module = build_for_training(task, training_device(federation))
-    rows = fit_rows(rows, module)
     if not federation.unit.is_whole_silo:
-        return ServedGradients(PerExampleModel(federation, task, module), rows)
+        design = task.design(topology_of(federation), module)
+        held_out = design.held_out(len(rows) // federation.unit.seats)
+        return ServedAnswers(PerExampleModel(federation, task, module), design, rows, held_out)
     trainer = Trainer(federation, task, module, expected_sigma(federation))
-    return LocalUpdate(trainer, rows, federation.declared(silo))
+    return LocalUpdate(trainer, fit_rows(rows, module), federation.declared(silo))
 
 
 class LocalUpdate(TimedContribution):

@@ -17,6 +17,8 @@ from steelyard.data.records import Array, Examples, Records
 from steelyard.data.slots import count_units, units_of
 from steelyard.data.tables.table_format import TableFormat
 
+_USUAL_HOLDOUT = 0.2
+
 
 class TrainingData(Dataset):
     def __init__(self, federation: Federation, folder: Path) -> None:
@@ -36,10 +38,10 @@ class TrainingData(Dataset):
 
     @property
     def table_format(self) -> TableFormat | None:
-        reader, id_column = self.shared.preprocessing.reader, self.federation.unit.id_column
+        reader = self.shared.preprocessing.reader
         if reader.kind != "table":
             return None
-        return replace(reader.format, wanted=reader.format.wanted | {id_column or reader.label})
+        return replace(reader.format, wanted=reader.format.wanted | self.also_wanted)
 
     def read(self, path: Path) -> Records:
         form, reader = self.table_format, self.shared.preprocessing.reader
@@ -65,12 +67,30 @@ class TrainingData(Dataset):
         return self.shared.preprocessing.meaning
 
     @property
+    def holdout(self) -> float:
+        settings = self.settings
+        if settings.holdout is not None:
+            return settings.holdout
+        # A bundle says what it holds out. What outputs mean under a loss of one's own is not known.
+        if (
+            self.federation.unit.is_whole_silo
+            or settings.prepared
+            or settings.loss
+            or settings.test
+        ):
+            return 0.0
+        return 0.0 if self.shared.has_test else _USUAL_HOLDOUT
+
+    @property
     def units_in_source(self) -> int:
         source = self.shared.source
         return count_units(units_of(source.train, self.federation.unit.id_column)) if source else 0
 
     def summary(self, rows: Examples) -> str:
-        shape = " x ".join(map(str, rows.inputs.shape[1:])) or "1"
+        fitted = self.shared.preprocessing
+        shape = (
+            " x ".join(map(str, fitted.shape if fitted.survey else rows.inputs.shape[1:])) or "1"
+        )
         found = f"{super().summary(rows)} of {shape} features"
         if rows.count and rows.targets.dtype.kind == "i" and rows.targets.ndim == 1:
             _, counts = np.unique(rows.targets[rows.held], return_counts=True)
@@ -91,8 +111,8 @@ class TrainingData(Dataset):
     def _refuse_private_as_public(self) -> None:
         settings = self.settings
         public = {"public": settings.public, "test": settings.test}
-        if not (settings.public and settings.test) and not settings.loader:
-            public["data"] = settings.data  # some of its rows are public
+        if not settings.loader and (settings.public_share or not settings.label):
+            public["data"] = settings.data  # some of its rows may be public
         paths = {key: (self.folder / name).resolve() for key, name in public.items() if name}
         for silo in self.federation.silos.values():
             for key, path in paths.items() if silo.data else ():

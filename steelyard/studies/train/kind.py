@@ -1,12 +1,12 @@
 """`kind: train`. Torch is imported late, as `plan` and `provision` can do without it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from steelyard.config.task import HEADS, count_head_parameters
-from steelyard.config.topology import Topology
+from steelyard.config.topology import Topology, topology_of
 from steelyard.core.errors import InputError
 from steelyard.core.files import write_file
 from steelyard.data.features.public_rows import TEST_ROWS
@@ -14,17 +14,17 @@ from steelyard.data.readers.npz import write_examples
 from steelyard.data.records import Examples
 from steelyard.data.user_code import gather_code, keep_workers_from_forking
 from steelyard.membership.bundle import MODEL
-from steelyard.planning.advice import size_warning
 from steelyard.studies.coordinator import Coordinator
 from steelyard.studies.kind import Kind, Rehearsal, TimedContribution
-from steelyard.studies.score_names import describe_scores
+from steelyard.studies.scoring.findings import ModelFindings
 from steelyard.studies.train.dataset import TrainingData, layer_widths
+from steelyard.studies.train.design import Design
 
 _PREPROCESSING = "preprocessing.json"
 
 
 class Training(Kind):
-    files = (MODEL,)
+    findings, files = ModelFindings, (MODEL,)
 
     @cached_property
     def dataset(self) -> TrainingData:
@@ -33,7 +33,15 @@ class Training(Kind):
             keep_workers_from_forking()
         return dataset
 
-    def length(self) -> int:
+    @property
+    def rounds(self) -> int:
+        return self.federation.rounds + len(self._design(topology_of(self.federation)).survey)
+
+    @property
+    def public_rows(self) -> int:
+        return self.dataset.shared.preprocessing.made_public
+
+    def parameters(self) -> int:
         settings = self.dataset.settings
         if settings.model in HEADS:
             return count_head_parameters(layer_widths(settings, self.dataset.shared.preprocessing))
@@ -42,11 +50,8 @@ class Training(Kind):
 
         return count_parameters(open_task(self.federation, self.folder).build())
 
-    def advice(self, topology: Topology, length: int) -> Iterator[str]:
-        return iter(())
-
-    def warning(self, topology: Topology, length: int) -> str | None:
-        return size_warning(topology, length)
+    def errors(self, topology: Topology) -> dict[str, float]:
+        return self._design(topology).errors()
 
     def contribution(self, silo: str, rows: Examples) -> TimedContribution:
         from steelyard.studies.train.contribution import training_contribution
@@ -57,9 +62,9 @@ class Training(Kind):
         return training_contribution(self.federation, task, Rows.of(rows), silo)
 
     def coordinator(self, topology: Topology) -> Coordinator:
-        from steelyard.studies.train.server.scoring import ScoringCoordinator
+        from steelyard.studies.train.server.scoring import CloudCoordinator
 
-        return ScoringCoordinator(topology, self.folder)
+        return CloudCoordinator(topology, self.folder)
 
     def rehearse(self, silos: Mapping[str, Examples]) -> Rehearsal:
         from steelyard.studies.train.model.building import open_task, public_test_rows
@@ -96,18 +101,10 @@ class Training(Kind):
         for folder in cloud, *silos:
             for relative, source in code.items():
                 write_file(folder / relative, source)
-        return {"public": None, "test": None, "prepared": _PREPROCESSING} | references
+        holdout = self.dataset.holdout or self.dataset.settings.holdout
+        changes = {"public": None, "test": None, "holdout": holdout, "prepared": _PREPROCESSING}
+        return changes | references
 
-    @staticmethod
-    def describe(result: Mapping[str, Any] | None) -> list[str]:
-        if result is None:
-            return ["not scored. That takes rows in `task.test`, and outputs that fit them"]
-        values, guess = {name: s["value"] for name, s in result["scores"].items()}, result["guess"]
-        lines = [
-            ", ".join(describe_scores(values, guess.get("accuracy"))) + " on the public test rows"
-        ]
-        if "mean_risk" in values:
-            lines.append(
-                f"mean risk {values['mean_risk']:.1%}, where the rate is {guess['mean_risk']:.1%}"
-            )
-        return [*lines, *result["warnings"]]
+    def _design(self, topology: Topology) -> Design:
+        """But for the count of parameters, which may take torch."""
+        return Design(topology, 0, self.dataset.shared.preprocessing, self.dataset.holdout)

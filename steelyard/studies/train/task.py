@@ -6,10 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float64
+from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.records import EMPTY_SEAT, Examples
-from steelyard.studies.scores import Scores, class_scores
+from steelyard.studies.scoring.exact import class_scores
+from steelyard.studies.scoring.findings import Scores
 from steelyard.studies.train.defaults import Widths
+from steelyard.studies.train.design import Design
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,10 @@ class Rows:
     @classmethod
     def of(cls, examples: Examples) -> "Rows":
         return cls(torch.from_numpy(examples.inputs), torch.from_numpy(examples.targets))
+
+    @property
+    def examples(self) -> Examples:
+        return Examples(self.inputs.numpy(), self.targets.numpy())
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -57,3 +65,9 @@ class Task:
     """A hash of what the module's inputs and outputs stand for, on which members must agree."""
     widths: Widths | None = None
     """What the default rates go by, where it is known."""
+    preprocessing: Preprocessing | None = None
+    holdout: float = 0
+
+    def design(self, topology: Topology, module: nn.Module, is_noisy: bool = True) -> Design:
+        parameters = sum(own.numel() for own in module.parameters() if own.requires_grad)
+        return Design(topology, parameters, self.preprocessing, self.holdout, is_noisy)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from steelyard.config import Federation
+from steelyard.config.topology import topology_of
 from steelyard.core.arrays import Float32, Floats, Indices
 from steelyard.core.clipping import Terms
 from steelyard.core.errors import InputError
@@ -20,7 +21,7 @@ from steelyard.data.thinning import even_picks
 from steelyard.studies.kind import Rehearsal
 from steelyard.studies.train.defaults import expected_sigma
 from steelyard.studies.train.local.trainer import Trainer
-from steelyard.studies.train.model.building import evaluate, outputs_of
+from steelyard.studies.train.model.building import evaluate, outputs_of, with_learned
 from steelyard.studies.train.model.modules import build_for_training, fit_rows, training_device
 from steelyard.studies.train.model.parameters import (
     layout_digest,
@@ -42,10 +43,16 @@ def try_task(
     module = build_for_training(task, training_device(federation))
     model = read_parameters(module)
     trial = (_SiloTrial if federation.unit.is_whole_silo else _RowTrial)(federation, task, module)
-    slowest, moved = 0.0, False
+    slowest, moved, design = 0.0, False, task.design(topology_of(federation), module)
+    design.errors()
+    # What a survey will find is not known yet, so its features are all zero here.
+    learned = design.learned(np.zeros(design.spans[-1].stop))
+    test = test and with_learned(test, learned)
     for name, rows in silos.items():
-        rows = fit_rows(rows, module)
+        rows = fit_rows(with_learned(rows, learned), module)
         trial.prepare(model, rows)
+        if task.holdout and rows.targets.shape[1:].numel() > 1:
+            raise InputError("task.holdout: private scores need one label a row. Set `holdout: 0`.")
         started = time.monotonic()
         moved |= bool(trial.update(name, model, rows).any())
         slowest = max(slowest, time.monotonic() - started)

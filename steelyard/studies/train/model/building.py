@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -14,9 +15,11 @@ from torch import Tensor, nn
 from steelyard.config.federation import Federation
 from steelyard.config.task import TrainingTask
 from steelyard.core.errors import InputError
+from steelyard.data.features.learned import Learned
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.user_code import blaming, find_function
-from steelyard.studies.scores import Scores, class_scores, quantity_scores
+from steelyard.studies.scoring.exact import class_scores, quantity_scores
+from steelyard.studies.scoring.findings import Scores
 from steelyard.studies.train.dataset import TrainingData, layer_widths
 from steelyard.studies.train.defaults import Widths
 from steelyard.studies.train.task import Rows, Task, squared_error
@@ -27,7 +30,8 @@ _BATCH_VALUES, _LEAST_BATCH = 2**20, 64
 def open_task(federation: Federation, folder: Path) -> Task:
     """The same at every member, as it is made from public things only."""
     dataset = TrainingData(federation, folder)
-    return make_task(dataset.settings, dataset.shared.preprocessing, folder)
+    task = make_task(dataset.settings, dataset.shared.preprocessing, folder)
+    return replace(task, holdout=dataset.holdout)
 
 
 def public_test_rows(federation: Federation, folder: Path) -> Rows | None:
@@ -50,6 +54,7 @@ def make_task(settings: TrainingTask, preprocessing: Preprocessing, folder: Path
         score=quantity_scores if regression else class_scores,
         meaning=preprocessing.meaning,
         widths=Widths(preprocessing.active_width, preprocessing.labels.outputs),
+        preprocessing=preprocessing,
     )
 
 
@@ -71,6 +76,11 @@ def evaluate(task: Task, module: nn.Module, rows: Rows | None) -> Scores | None:
     if not np.isfinite(outputs).all():
         return None
     return task.score(outputs, rows.targets.double().numpy())
+
+
+def with_learned(rows: Rows, learned: Learned) -> Rows:
+    """As the model takes them."""
+    return Rows.of(learned.examples(rows.examples)) if learned != Learned() else rows
 
 
 def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from steelyard.config.sources import Location, Source, StudySource, resolve
+from steelyard.config.task import TrainingTask
 from steelyard.core.arrays import Float32
 from steelyard.core.errors import InputError
 from steelyard.data.features.labels import Classes, Quantity
@@ -17,6 +18,7 @@ from steelyard.data.records import Array, Records
 from steelyard.studies.train.model.building import build_head, make_task, outputs_of
 from steelyard.studies.train.model.model_file import read_model
 from steelyard.studies.train.model.modules import build_for_training
+from steelyard.studies.train.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class TrainedModel:
             records, features = records.take(usable), features[usable]
         outputs = outputs_of(self.module, torch.from_numpy(features))
         labels = self.preprocessing.labels
-        if isinstance(labels, Quantity):
+        if isinstance(labels, Quantity) and labels.scale:
             scaled = outputs.reshape(len(records)).double().numpy()
             return Predictions(records, scaled * labels.scale.deviation + labels.scale.mean)
         if outputs.numel() == len(records) and self.objective == "classification":
@@ -75,13 +77,26 @@ def load_model(
     A model file alone never makes code run.
     """
     recipe, tensors = read_model(Path(path))
+    parsed, start = (
+        resolve(federation, folder, study) if federation and not recipe.widths else (None, Path())
+    )
+    return rebuild(Path(path), recipe, tensors, parsed.training_task if parsed else None, start)
+
+
+def rebuild(
+    path: Path,
+    recipe: Recipe,
+    tensors: dict[str, Tensor],
+    settings: TrainingTask | None,
+    start: Path,
+) -> TrainedModel:
+    """`settings` name the code of a module of the user's own, from `start`."""
     preprocessing = recipe.preprocessing
     if recipe.widths:
         with torch.device("meta"):  # the file's own tensors fill it, whatever size it claims
             module = build_head(recipe.widths)
     else:
-        parsed, start = resolve(federation, folder, study) if federation else (None, Path())
-        if not (parsed and (settings := parsed.training_task) and "model" in settings.functions):
+        if not (settings and "model" in settings.functions):
             raise InputError(
                 f"{path}: holds the weights of a module of your own. Name the federation file "
                 "whose `task.model` builds it, with --federation."

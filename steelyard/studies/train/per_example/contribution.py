@@ -85,20 +85,29 @@ class PerExampleModel:
         write_parameters(self.module, weights)
 
 
+class SeatedRows:
+    """With a made-up row in each empty seat, and cut into batches of whole slots."""
+
+    def __init__(self, rows: Rows, seats: int, batch: int) -> None:
+        self.held, self.filler = rows.present.numpy(), made_up(rows, 1)
+        self.rows = Rows(
+            _filled(rows.inputs, self.held, self.filler.inputs),
+            _filled(rows.targets, self.held, self.filler.targets),
+        )
+        self.size = max(seats, batch - batch % seats)
+        self.ranges = [
+            range(len(rows))[at : at + self.size] for at in range(0, len(rows), self.size)
+        ]
+
+
 class PerExampleGradients(TimedContribution):
     """Every seat is worked on, full or empty. A row that raises counts as an empty seat."""
 
     def __init__(self, model: PerExampleModel, rows: Rows) -> None:
         self._model, self._gradients = model, model.prepare(rows)
         self.inputs = self.length = count_parameters(model.module)
-        self.layout, self._filler = model.layout, made_up(rows, 1)
-        self._held, filler = rows.present.numpy(), self._filler
-        self._rows = Rows(
-            _filled(rows.inputs, self._held, filler.inputs),
-            _filled(rows.targets, self._held, filler.targets),
-        )
-        seats, batch = model.unit.seats, self._gradients.batch
-        self._size = max(seats, batch - batch % seats)
+        self.layout = model.layout
+        self._seated = SeatedRows(rows, model.unit.seats, self._gradients.batch)
         self.raised = np.zeros(len(rows), bool)
         """The seats whose rows raised in the latest answer."""
         self.error: BaseException | None = None
@@ -106,11 +115,11 @@ class PerExampleGradients(TimedContribution):
 
     def batches(self, inputs: Float32) -> Iterator[Batch]:
         self._model.load(inputs)
-        isolation, count = Isolation(self._gradients, self._filler), len(self._rows)
-        for start in range(0, count, self._size):
-            seats = range(start, min(start + self._size, count))
-            found, taken = isolation.gradients(self._rows, self._held, seats)
-            self.raised[start : seats.stop] = self._held[start : seats.stop] & ~taken
+        seated = self._seated
+        isolation = Isolation(self._gradients, seated.filler)
+        for seats in seated.ranges:
+            found, taken = isolation.gradients(seated.rows, seated.held, seats)
+            self.raised[seats.start : seats.stop] = seated.held[seats.start : seats.stop] & ~taken
             parts = [piece.descent() for piece in found.pieces] if found else []
             lengths = (
                 found.error_lengths.double().numpy() if found and self._model.calibrates else None
@@ -121,30 +130,18 @@ class PerExampleGradients(TimedContribution):
     def made_up_seconds(self) -> float:
         """With room to find one slot's rows, which a cloud may make raise in a user's own model."""
         unit = self._model.unit
-        count = len(self._rows)
+        rows, count = self._seated.rows, len(self._seated.rows)
         is_ours = isinstance(self._gradients, ClosedForm)
-        sample = min(count, (_TIMED_HEAD_BATCHES if is_ours else _TIMED_BATCHES) * self._size)
-        own = self._model.on(made_up(self._rows, sample))
+        sample = min(
+            count, (_TIMED_HEAD_BATCHES if is_ours else _TIMED_BATCHES) * self._seated.size
+        )
+        own = self._model.on(made_up(rows, sample))
         weights = read_parameters(self._model.module)
         terms, batch = Terms(1, np.zeros_like(weights)), min(count, self._gradients.batch)
         seconds = least_seconds(lambda: unit.bound(own, weights, terms, sample // unit.seats))
         halvings = 0 if is_ours else (batch - 1).bit_length()
         again = 2 * (halvings + unit.seats - 1) * batch if halvings else 0
         return seconds * (count + again) / sample
-
-
-class ServedGradients(PerExampleGradients):
-    """At a silo, whose operator should hear of rows that raise."""
-
-    def batches(self, inputs: Float32) -> Iterator[Batch]:
-        # Some processors are far slower on tiny numbers, which a cloud could have one row make.
-        torch.set_flush_denormal(True)
-        try:
-            yield from super().batches(inputs)
-        finally:
-            torch.set_flush_denormal(False)
-        if self.error:
-            log.error("rows that fail count as zero", exc_info=self.error)
 
 
 def _filled(values: Tensor, held: Flags, filler: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class Vectorised:
             in_dims=(None, None, 0, 0),
             randomness="different",
         )
-        with torch.no_grad(), _mappable_kernels():
+        with torch.no_grad(), mappable_kernels():
             (gradients, slopes), (losses, seen) = per_row(dense, nudges, inputs, targets)
         pieces = [Piece(self._spans[key], (gradients[key],)) for key in dense]
         for name, layer in self._layers.items():
@@ -128,7 +128,7 @@ class Vectorised:
 
 
 @contextmanager
-def _mappable_kernels() -> Iterator[None]:
+def mappable_kernels() -> Iterator[None]:
     """Attention as plain products: `vmap` runs fused kernels row by row, some with no gradient."""
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
@@ -185,7 +185,7 @@ def choose_gradients(module: nn.Module, loss: Loss, like: Rows) -> RowGradients:
 
 def _refuse_unknown_operations(module: nn.Module, plain: RowByRow, probe: Rows) -> None:
     watch = OperationWatch(module)
-    with _mappable_kernels(), watch:
+    with mappable_kernels(), watch:
         plain(probe.inputs[:1].clone(), probe.targets[:1].clone())
     if watch.unknown:
         raise ValueError(f"{', '.join(sorted(watch.unknown))} may not keep rows apart")

@@ -8,15 +8,21 @@ A model may draw random numbers from a seed that is known, so those follow from 
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from steelyard.core.arrays import Flags
-from steelyard.studies.train.per_example.gradients import ClosedForm, Gradients, Piece, RowGradients
+from steelyard.studies.train.per_example.gradients import ClosedForm, Gradients, Piece
 from steelyard.studies.train.task import Rows
+
+
+class RowWork(Protocol):
+    batch: int
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients: ...
 
 
 class Found(NamedTuple):
@@ -30,7 +36,7 @@ class Found(NamedTuple):
 class Isolation:
     """For one round: what it learns holds only at the module's current weights."""
 
-    def __init__(self, gradients: RowGradients, filler: Rows) -> None:
+    def __init__(self, gradients: RowWork, filler: Rows) -> None:
         self._gradients, self._filler = gradients, filler
         self._seed = int(torch.randint(2**62, ()))
         self._usable: dict[int, bool] = {}

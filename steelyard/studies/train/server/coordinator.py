@@ -10,6 +10,7 @@ from steelyard.core.arrays import Float32, Float64, Floats, Indices
 from steelyard.core.clipping import Terms
 from steelyard.core.pool import Pool
 from steelyard.planning.allocation import allocate
+from steelyard.planning.forecast import planned_rounds
 from steelyard.studies.coordinator import Coordinator, Outcome
 from steelyard.studies.release import Estimate, Release
 from steelyard.studies.train.defaults import Widths
@@ -28,11 +29,15 @@ class TrainingCoordinator(Coordinator):
     def __init__(
         self, topology: Topology, model: Float32, widths: Widths | None = None, layout: bytes = b""
     ) -> None:
-        super().__init__(topology, layout, len(model))
+        super().__init__(topology, layout, planned_rounds(topology))
         self.clipping = topology.federation.clipping
         self.server = ServerStep(topology, model, widths)
         self.schedule = _SCHEDULES[topology.federation.privacy.schedule](topology)
         self._smoothed: Estimate | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.server.model)
 
     @property
     def inputs(self) -> Float32:

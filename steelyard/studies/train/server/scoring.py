@@ -1,13 +1,24 @@
 """The cloud's use of torch: the starting model, its scores on public rows, and its file."""
 
 import logging
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from steelyard.config.topology import Topology
+from steelyard.data.features.labels import Quantity
+from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.membership.bundle import MODEL
-from steelyard.studies.scores import Scores
-from steelyard.studies.train.model.building import evaluate, open_task, public_test_rows
+from steelyard.studies.scoring.findings import ColumnEffect, ModelFindings, Scores
+from steelyard.studies.scoring.quantity_card import in_label_units
+from steelyard.studies.train.model.building import (
+    evaluate,
+    open_task,
+    public_test_rows,
+    with_learned,
+)
 from steelyard.studies.train.model.model_file import save_model
 from steelyard.studies.train.model.modules import build_for_training
 from steelyard.studies.train.model.parameters import (
@@ -16,39 +27,110 @@ from steelyard.studies.train.model.parameters import (
     write_parameters,
 )
 from steelyard.studies.train.server.coordinator import TrainingCoordinator
+from steelyard.studies.train.server.effects import column_effects
+from steelyard.studies.train.server.stages import StagedCoordinator
+from steelyard.studies.train.task import Rows, Task
+
+FAILED_SURVEY = (
+    "The study stopped after its first step, in which too few columns stood clear of the noise. "
+    "Check `where` and the silos' counts, or give each column a `range` or `categories`."
+)
 
 log = logging.getLogger(__name__)
 
 
-class ScoringCoordinator(TrainingCoordinator):
-    def __init__(self, topology: Topology, folder: Path) -> None:
-        self._folder, self._task = folder, open_task(topology.federation, folder)
-        self._test = public_test_rows(topology.federation, folder)
-        self._module = build_for_training(self._task)
-        layout = layout_digest(self._module, self._task.meaning)
-        # Before round 1, so that a model that cannot be scored has cost nothing.
-        self._start = evaluate(self._task, self._module, self._test)
-        if self._test and not self._start:
-            log.warning("the model's outputs do not fit the test rows' labels, so it gets no score")
-        super().__init__(topology, read_parameters(self._module), self._task.widths, layout)
-        self._scored: tuple[int, Scores | None] = 0, None
+class ScoringCoordinator(StagedCoordinator):
+    def __init__(
+        self,
+        topology: Topology,
+        task: Task,
+        module: nn.Module,
+        test: Rows | None,
+        is_noisy: bool = True,
+    ) -> None:
+        self._task, self.module, self._test = task, module, test
+        layout = layout_digest(module, task.meaning)
+        training = TrainingCoordinator(topology, read_parameters(module), task.widths, layout)
+        super().__init__(task.design(topology, module, is_noisy), training)
+        self._first = training.server.model
+        self._scored: tuple[int, Scores | None] = -1, None
         """The round of the latest scores, and those."""
 
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """With what the survey has found."""
+        own = self._task.preprocessing
+        return own.completed(self.learned) if own and own.survey else own
+
+    @cached_property
+    def test(self) -> Rows | None:
+        """As the model takes them. Ask only once the survey is over."""
+        return self._test and with_learned(self._test, self.learned)
+
+    @cached_property
+    def start(self) -> Scores | None:
+        """The test scores before round 1 of training."""
+        write_parameters(self.module, self._first)
+        return evaluate(self._task, self.module, self.test)
+
+    def handed_over(self) -> nn.Module:
+        """The model as it stands. The module is shared, so the next use overwrites it."""
+        write_parameters(self.module, self.training.server.result)
+        return self.module
+
+    def test_scores(self) -> Scores | None:
+        if self._test is not None and not self.is_surveying and self._scored[0] != self.rounds_done:
+            self._scored = self.rounds_done, evaluate(self._task, self.handed_over(), self.test)
+        return self._scored[1]
+
+    def private_scores(self) -> Scores | None:
+        scores, labels = super().private_scores(), self.preprocessing and self.preprocessing.labels
+        if scores and isinstance(labels, Quantity) and labels.scale:
+            return in_label_units(scores, labels.scale.deviation)
+        return scores
+
     def figures(self) -> dict[str, Any]:
-        if (scores := self._scores()) is None:
+        if (scores := self.test_scores() or self.private_scores()) is None:
             return {}
         majority = scores.guess.get("accuracy")
         return {"scores": scores.values, "accuracy": scores.accuracy, "majority_share": majority}
 
-    def result(self) -> dict[str, Any] | None:
-        return scores.as_result(self._start) if (scores := self._scores()) else None
+    def result(self) -> ModelFindings | None:
+        if self.is_surveying:
+            return ModelFindings(warnings=[FAILED_SURVEY]) if self.finished else None
+        private, test, effects = self.private_scores(), self.test_scores(), self._effects()
+        if (scores := private or test) is None:
+            return ModelFindings(effects=effects) if effects else None
+        return ModelFindings(
+            **dict(scores),
+            rows="held-out" if private else "test",
+            test_scores=test.scores if test and private else None,
+            start=self.start and self.start.values,
+            effects=effects,
+            warnings=list((test or scores).doubts(self.start)),
+        )
+
+    def _effects(self) -> dict[str, ColumnEffect] | None:
+        task, fitted = self.topology.federation.training_task, self.preprocessing
+        if not (self.finished and task and task.model == "additive" and fitted):
+            return None
+        return column_effects(self.design, self.sums, fitted, self.training.server.result)
+
+
+class CloudCoordinator(ScoringCoordinator):
+    def __init__(self, topology: Topology, folder: Path) -> None:
+        federation, self._folder = topology.federation, folder
+        task = open_task(federation, folder)
+        super().__init__(
+            topology, task, build_for_training(task), public_test_rows(federation, folder)
+        )
+        self.public_rows = task.preprocessing.made_public if task.preprocessing else 0
+        # Before round 1, so that a model that cannot be scored has cost nothing.
+        if self._test and not self.is_surveying and not self.start:
+            log.warning("the model's outputs do not fit the test rows' labels, so it gets no score")
 
     def save(self, out: Path) -> None:
-        write_parameters(self._module, self.server.result)
-        save_model(self.topology.federation, self._folder, self._module, out / MODEL)
-
-    def _scores(self) -> Scores | None:
-        if self._test is not None and self._scored[0] != self.rounds_done:
-            write_parameters(self._module, self.server.result)
-            self._scored = self.rounds_done, evaluate(self._task, self._module, self._test)
-        return self._scored[1]
+        if not self.is_surveying and (fitted := self.preprocessing):
+            holdout = self.design.holdout if self.tally else 0
+            federation = self.topology.federation
+            save_model(federation, self._folder, self.handed_over(), fitted, holdout, out / MODEL)

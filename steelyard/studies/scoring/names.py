@@ -9,18 +9,20 @@ SCORE_NAMES = {
     "accuracy": "accuracy",
     "mean_risk": "mean risk",
     "r_squared": "R²",
+    "rmse": "root mean squared error",
 }
+SHARES = "accuracy", "mean_risk"
 
 
 def format_score(name: str, value: float) -> str:
-    return f"{value:.1%}" if name in ("accuracy", "mean_risk") else f"{value:.3f}"
+    return f"{value:.1%}" if name in SHARES else f"{value:.3f}"
 
 
 def describe_scores(values: Mapping[str, float], majority_share: float | None) -> list[str]:
-    """Accuracy never stands without the share that always naming one class gets."""
+    """Accuracy stands beside the share that always naming one class gets."""
     return [
         f"{SCORE_NAMES[name]} {format_score(name, value)}"
-        + (f" (majority {majority_share:.1%})" if name == "accuracy" else "")
+        + (f" (majority {majority_share:.1%})" if name == "accuracy" and majority_share else "")
         for name, value in values.items()
         if name != "mean_risk"
     ]

@@ -1,0 +1,260 @@
+"""`kind: describe`.
+
+Its first counting step has each number's histogram, and each later one closes in on the quartiles.
+All of them count the categories and the moments again. Ranges that are not given take a step too.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from steelyard.config.analyses import EVERYONE, DescriptionTask
+from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float32, Float64, Indices
+from steelyard.core.errors import InputError
+from steelyard.core.vectors import Part
+from steelyard.data.records import Examples
+from steelyard.data.slots import units_of
+from steelyard.studies.describe import cells
+from steelyard.studies.describe.estimates import Cells, Estimator, reconcile
+from steelyard.studies.describe.findings import CategorySummary, Description, Group, NumberSummary
+from steelyard.studies.describe.quartiles import EDGES_EACH, SHARES, Distribution, Ranks
+from steelyard.studies.release import Sum
+from steelyard.studies.results.intervals import Interval, Z
+from steelyard.studies.summing.columns import ColumnData
+from steelyard.studies.summing.ranges import RangeSurvey
+from steelyard.studies.summing.steps import Step, SummingKind, spans_of
+
+if TYPE_CHECKING:
+    from steelyard.data.tables.table import Table
+
+_CLOSING_STEPS = 3
+_EDGES = EDGES_EACH * len(SHARES)
+_CHANGE_WEIGHT = 0.4
+_MOST_CELLS = 2_000_000
+_FAR_OFF = 0.5
+"""With this share of a column outside its range, the study stops after its first count."""
+
+
+class DescribedData(ColumnData):
+    """The last value of a row is its chance to be left out, as its person has too many."""
+
+    def values(self, table: "Table") -> Float64:
+        unit = self.federation.unit
+        units = units_of(table, unit.id_column) + 1
+        left_out = np.maximum(0, 1 - unit.seats / np.bincount(units)[units])
+        return np.column_stack([super().values(table), left_out])
+
+
+class Describing(SummingKind):
+    findings = Description
+
+    @property
+    def task(self) -> DescriptionTask:
+        return cast(DescriptionTask, self.federation.task)
+
+    @cached_property
+    def dataset(self) -> DescribedData:
+        return DescribedData(self.federation, self.folder, self.task, self.task.columns)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        ranges, closing = self._survey.inputs, _CLOSING_STEPS * bool(self._numbers)
+        radius, edges = math.sqrt(len(self.dataset.columns)), len(self._numbers) * _EDGES
+        first_radius = radius * math.hypot(1, _CHANGE_WEIGHT * self._draws)
+        steps = [Step(ranges, self._spans(0)[-1].stop, first_radius)]
+        steps += [Step(ranges + self._groups * edges, self._spans(1)[-1].stop, radius)] * closing
+        if (most := max(step.length for step in steps)) > _MOST_CELLS:
+            raise InputError(
+                f"task: this would count {most:,} cells, and at most {_MOST_CELLS:,} may be. "
+                "Describe fewer columns or groups."
+            )
+        return [*self._survey.steps(len(steps)), *steps]
+
+    def parts(self, step: int, inputs: Float32, rows: Examples) -> list[Part]:
+        if (step := step - self._survey.rounds) < 0:
+            return self._survey.parts(rows.inputs)
+        ranges, edges = np.split(inputs.astype(np.float64), [self._survey.inputs])
+        bounds = self._survey.from_inputs(ranges)
+        edges = edges.reshape(self._groups, len(self._numbers), _EDGES if step else 0)
+        values = dict(zip(self.dataset.columns, rows.inputs.T, strict=False))
+        groups, parts = np.zeros(len(rows), np.intp), []
+        if self.task.by:
+            groups = cells.category_cells(values[self.task.by], self._groups - 1)
+        for (name, own), span in zip(values.items(), self._spans(step), strict=True):
+            width, extra, weights = self._width(name, step), [], np.ones(1)
+            if name in bounds:
+                low, high = bounds[name]
+                positions, own_edges = (own - low) / (high - low), edges[:, self._numbers[name]]
+                found = (
+                    cells.bracket_cells(positions, own_edges[groups].T)
+                    if step
+                    else cells.histogram_cells(positions, self.task.bins)
+                )
+                extra, weights = (
+                    cells.moments(positions),
+                    np.where(np.isnan(own), 1, cells.BIN_WEIGHT),
+                )
+            else:
+                found = cells.category_cells(own, width - 1)
+            if self._draws and not step:
+                extra.append(_CHANGE_WEIGHT * rows.inputs[:, -1] * self._changes(found, rows))
+            parts.append(cells.one_hot(span.start, groups, self._groups, found, width, weights))
+            for at, value in enumerate(extra):
+                start = span.start + self._groups * (width + at)
+                parts.append(cells.one_hot(start, groups, self._groups, 0 * groups, 1, value))
+        return parts
+
+    def inputs_after(self, sums: Sequence[Sum]) -> Float64:
+        return np.concatenate([self._survey.as_inputs(sums), np.ravel(self._edges(sums)[-1:])])
+
+    def should_stop(self, sums: Sequence[Sum]) -> bool:
+        return len(sums) <= self._survey.rounds + 1 and bool(self._far_off(sums))
+
+    def conclude(self, sums: Sequence[Sum]) -> Description:
+        groups, warnings = self._described(sums), self._far_off(sums)
+        if len(sums) < self.rounds:
+            warnings.append(f"These figures rest on {len(sums)} of {self.rounds} rounds.")
+        return Description(groups=groups, by=self.task.by, warnings=warnings)
+
+    def errors(self, topology: Topology) -> dict[str, float]:
+        """For groups of equal size."""
+        self._survey.refuse_hopeless(self, topology)
+        rows = topology.slots
+        steps = range(self._survey.rounds, self.rounds)
+        variances, found = [self.expected_variance(topology, step) for step in steps], {}
+        precision = sum(1 / variance for variance in variances)
+        found["each group's rows"] = Z * (2 / precision / len(self.dataset.columns)) ** 0.5
+        rows /= max(1, len(self.task.groups))
+        found["a share, in points"] = 100 * Z * precision**-0.5 / rows
+        for name in self._numbers:
+            span = np.ptp(self.task.columns[name].range or (0, 100))
+            of = "" if self.task.columns[name].range else ", in % of its range"
+            found[f"the mean of {name}{of}"] = float(span * Z * 0.9 * precision**-0.5 / rows)
+        if self._numbers:
+            rank = (variances[-1] * (_EDGES + 1) / 4) ** 0.5 / cells.BIN_WEIGHT / rows
+            found["a quartile, in points of rank"] = 100 * Z * rank
+        return found
+
+    @cached_property
+    def _survey(self) -> RangeSurvey:
+        return RangeSurvey(self.dataset.columns)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        names = (name for name, column in self.dataset.columns.items() if column.is_number)
+        return {name: at for at, name in enumerate(names)}
+
+    @property
+    def _groups(self) -> int:
+        return len(self.task.groups) + 1
+
+    @property
+    def _draws(self) -> bool:
+        """Whether some people's rows are chosen at random, which adds to the error."""
+        return bool(self.federation.unit.id_column)
+
+    def _width(self, name: str, step: int) -> int:
+        if categories := self.task.columns[name].categories:
+            return len(categories) + 1
+        return _EDGES + 2 if step else self.task.bins + 3
+
+    def _spans(self, step: int) -> list[slice]:
+        """Of each column: every group's counts, and then every group's of each further sum."""
+        changes = self._draws and not step
+        return spans_of(
+            self._groups * (self._width(name, step) + cells.MOMENTS * column.is_number + changes)
+            for name, column in self.dataset.columns.items()
+        )
+
+    def _changes(self, found: Indices, rows: Examples) -> np.ndarray:
+        """Whether a row differs from the next of its person. With one seat, each is taken to."""
+        seats = self.federation.unit.seats
+        by_slot, held = found.reshape(-1, seats), rows.held.reshape(-1, seats)
+        differs = (by_slot != np.roll(by_slot, 1, axis=1)) & np.roll(held, 1, axis=1)
+        return np.asarray(differs.ravel() | (seats == 1))
+
+    def _cells(self, sums: Sequence[Sum], groups: slice) -> dict[str, Cells]:
+        """Of these groups together."""
+        found, count = {}, len(range(self._groups)[groups])
+        spans = [self._spans(step) for step in range(len(sums))]
+        for at, (name, column) in enumerate(self.dataset.columns.items()):
+            counts, extras = [], []
+            for step, own in enumerate(sums):
+                size = self._groups * self._width(name, step)
+                bins, extra = np.split(own.values[spans[step][at]], [size])
+                counts.append(bins.reshape(self._groups, -1)[groups].sum(axis=0))
+                extras.append(extra.reshape(-1, self._groups)[:, groups].sum(axis=1))
+            changes = float(extras[0][-1]) / _CHANGE_WEIGHT if self._draws else 0.0
+            moments = [extra[: cells.MOMENTS] for extra in extras] if column.is_number else []
+            variances = [count * own.variance for own in sums]
+            is_paired = self.federation.unit.seats > 1
+            found[name] = Cells(counts, moments, variances, changes, is_paired)
+        return found
+
+    def _estimators(
+        self, sums: Sequence[Sum], groups: slice
+    ) -> tuple[Interval, dict[str, Estimator]]:
+        columns = {name: Estimator(own) for name, own in self._cells(sums, groups).items()}
+        return reconcile(list(columns.values())), columns
+
+    def _edges(self, sums: Sequence[Sum]) -> list[Float64]:
+        """Those that follow each counting step, by group and number, just as silos get them."""
+        counted = sums[self._survey.rounds :]
+        edges: list[Float64] = []
+        for done in range(1, min(len(counted), _CLOSING_STEPS) + 1):
+            key = counted[done - 1]
+            if key not in self._known_edges:
+                ranks = self._ranks(counted[:done], edges)
+                found = [[Distribution([r]).next_edges() for r in own.values()] for own in ranks]
+                self._known_edges[key] = np.array(found, np.float32).astype(np.float64)
+            edges.append(self._known_edges[key])
+        return edges
+
+    @cached_property
+    def _known_edges(self) -> "WeakKeyDictionary[Sum, Float64]":
+        return WeakKeyDictionary()
+
+    def _ranks(self, counted: Sequence[Sum], edges: Sequence[Float64]) -> list[dict[str, Ranks]]:
+        found = []
+        for group in range(self._groups):
+            _, columns = self._estimators(counted, slice(group, group + 1))
+            own = [step[group] for step in edges[: len(counted) - 1]]
+            numbers = self._numbers.items()
+            found.append({name: columns[name].ranks([e[at] for e in own]) for name, at in numbers})
+        return found
+
+    def _described(self, sums: Sequence[Sum]) -> dict[str, Group]:
+        if not (counted := sums[self._survey.rounds :]):
+            return {EVERYONE: Group(rows=Interval(), columns={})}
+        bounds, described = self._survey.ranges(sums), {}
+        ranks = self._ranks(counted, self._edges(sums)) if self._numbers else []
+        named = {name: slice(at, at + 1) for at, name in enumerate(self.task.groups)}
+        for label, groups in (named | {EVERYONE: slice(None)}).items():
+            rows, estimators = self._estimators(counted, groups)
+            columns: dict[str, NumberSummary | CategorySummary] = {}
+            for name, column in self.task.columns.items():
+                if column.categories:
+                    columns[name] = estimators[name].category(column.categories)
+                else:
+                    distribution = Distribution([own[name] for own in ranks[groups]])
+                    columns[name] = estimators[name].number(bounds[name], distribution)
+            described[label] = Group(rows=rows, columns=columns)
+        return described
+
+    def _far_off(self, sums: Sequence[Sum]) -> list[str]:
+        """What the first steps show to be wrong with the study."""
+        if len(sums) <= self._survey.rounds:
+            return self._survey.failure(sums)
+        whole = self._described(sums[: self._survey.rounds + 1])[EVERYONE]
+        if not whole.rows:
+            return ["The cohort is empty, or too small for this budget. Check `where`."]
+        return [
+            f"Most of `{name}` lies outside its range. Check its unit."
+            for name, column in whole.columns.items()
+            if isinstance(column, NumberSummary) and column.outside.numbers[1] > _FAR_OFF
+        ]

@@ -1,0 +1,1 @@
+"""A finished model's private scores, overall and by pool."""

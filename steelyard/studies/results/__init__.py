@@ -1,0 +1,1 @@
+"""What results are made of: estimates with their errors, and the tables and plots of them."""

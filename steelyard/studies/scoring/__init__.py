@@ -1,0 +1,1 @@
+"""How good a model is: exactly on rows at hand, and privately on the silos' held-out rows."""

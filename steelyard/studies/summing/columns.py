@@ -1,0 +1,121 @@
+"""A table's rows as numbers: one for each column that a study names."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from steelyard.config import Federation
+from steelyard.config.task import BaseTask, Column
+from steelyard.core.arrays import Float64
+from steelyard.core.digest import digest
+from steelyard.core.errors import InputError
+from steelyard.data import words
+from steelyard.data.dataset import NO_DATA, Dataset
+from steelyard.data.records import Array, Examples, Records, log, quoted, tolerate
+from steelyard.data.scaling import Scale
+from steelyard.data.tables.table_format import TableFormat
+
+if TYPE_CHECKING:
+    from steelyard.data.tables.table import Table
+
+_EVENTS = {"0": 0, "1": 1, "no": 0, "yes": 1, "false": 0, "true": 1}
+
+
+class ColumnData(Dataset):
+    """A number stays as it is, and a category becomes its place in the list. Missing is NaN."""
+
+    def __init__(
+        self, federation: Federation, folder: Path, task: BaseTask, columns: Mapping[str, Column]
+    ) -> None:
+        super().__init__(federation, folder, task)
+        # By name, since a file's order does not bind the members.
+        self.columns = {name: columns[name] for name in sorted(columns)}
+        if len(set(map(words.name_key, columns))) < len(columns):
+            raise InputError("task.columns: a column is listed twice. Keep one.")
+        for name, column in columns.items():
+            listed = column.categories or ()
+            if len(set(map(words.key_of, listed))) < len(listed):
+                raise InputError(f"task.columns.{name}: a category is listed twice. Keep one.")
+
+    @cached_property
+    def meaning(self) -> bytes:
+        content = {name: column.model_dump() for name, column in self.columns.items()}
+        return digest("columns", json.dumps(content))
+
+    @property
+    def table_format(self) -> TableFormat:
+        task, wanted = self.task, self.also_wanted | self.columns.keys()
+        first = next(iter(self.columns))
+        return TableFormat(first, frozenset(wanted), task.encoding, task.header, task.decimal)
+
+    def read(self, path: Path) -> Records:
+        return self.table_format.read(path)
+
+    def values(self, table: "Table") -> Float64:
+        """A row that `is_usable` rejects may hold anything."""
+        return np.column_stack([read_column(table, *named) for named in self.columns.items()])
+
+    def is_usable(self, values: Float64) -> Array:
+        return np.ones(len(values), bool)
+
+    def usable(self, records: Records) -> tuple[Examples, Array]:
+        values = self.values(cast("Table", records))
+        kept = np.flatnonzero(self.is_usable(values))
+        return Examples(values[kept], np.zeros(len(kept), np.int64)), kept
+
+    @cached_property
+    def to_share(self) -> tuple[Records, Array]:
+        if self.task.data is None:
+            raise InputError(NO_DATA)
+        records = self.read(self.folder / self.task.data)
+        return records, np.zeros(len(records), np.int64)
+
+
+def read_column(table: "Table", name: str, column: Column) -> Float64:
+    if column.categories:
+        return _categories(table, name, column.categories)
+    scale = Scale.of_range(*column.range) if column.range else None
+    table.refuse_doubtful_numbers({name: scale})
+    values = table.numbers(name, scale)
+    if scale:
+        place = f"{table.source}, column {quoted(name)}"
+        scale.check(scale.apply(values[~np.isnan(values)]), place, "task.columns")
+    return values
+
+
+def read_follow_up(table: "Table", time: str, event: str) -> tuple[Float64, Float64]:
+    """Each row's time, and whether it ended in the event. Both are NaN unless both are known."""
+    times, (cells, which) = read_column(table, time, Column()), table.distinct(event)
+    events = words.look_up(cells, _EVENTS)[which]
+    for wrong, name, problem in [
+        (events == words.UNKNOWN, event, "is neither 0 nor 1"),
+        (times < 0, time, "is a negative time"),
+    ]:
+        for row in np.flatnonzero(wrong)[:1]:
+            cell = f"{table.place(row)}: {quoted(table.cells(name)[row].as_py())}"
+            said = f"{table.source}, {cell} in column {quoted(name)} {problem}"
+            tolerate(int(wrong.sum()), len(table), said, "left out", "Correct it.")
+    if unknown := int(np.count_nonzero((events == words.ABSENT) | np.isnan(times))):
+        log.warning("%s: %s rows have no time or no event: left out.", table.source, f"{unknown:,}")
+    known = (events >= 0) & (times >= 0)
+    return np.where(known, times, np.nan), np.where(known, events, np.nan)
+
+
+def _categories(table: "Table", name: str, categories: tuple[str, ...]) -> Float64:
+    values, which = table.distinct(name)
+    found = words.look_up(values, {words.key_of(word): at for at, word in enumerate(categories)})
+    found = found[which]
+    if len(unknown := np.flatnonzero(found == words.UNKNOWN)):
+        problem = (
+            f"{table.source}, {table.place(unknown[0])}: {quoted(values[which[unknown[0]]])} "
+            f"in column {quoted(name)} is none of its `categories` ({len(unknown):,} of "
+            f"{len(table):,} rows)"
+        )
+        if len(unknown) > 20 and not (found >= 0).any():
+            raise InputError(f"{problem}. Correct it, or list it.")
+        log.warning("%s: counted as missing.", problem)
+    return np.where(found < 0, np.nan, found)

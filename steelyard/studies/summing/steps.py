@@ -1,0 +1,207 @@
+"""A study as a fixed series of sums. All that it concludes follows from those released so far."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steelyard.config.topology import Topology, topology_of
+from steelyard.core.arrays import Float32, Floats, Indices
+from steelyard.core.clipping import Terms
+from steelyard.core.pool import Pool
+from steelyard.core.units import MOST_SEATS
+from steelyard.core.vectors import Batch, Part
+from steelyard.data.records import Examples
+from steelyard.data.sealed_rows import SEALED_ROWS
+from steelyard.studies.coordinator import Coordinator, Outcome
+from steelyard.studies.kind import Kind, Rehearsal, TimedContribution, least_seconds
+from steelyard.studies.release import Release, Sum
+from steelyard.studies.results.findings import Findings
+
+_TIMED_SEATS = 2**16
+
+
+class Step(NamedTuple):
+    inputs: int
+    length: int
+    radius: float
+    """How long a row's vector may be."""
+    cost: float = 1
+    """What it may spend of mu^2, relative to the other steps."""
+
+
+def spans_of(lengths: Iterable[int]) -> list[slice]:
+    """Side by side, from zero."""
+    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
+
+
+class SteppedKind(Kind):
+    """Under `unit: person`, counts add up a person's rows, and other sums take their mean."""
+
+    @property
+    @abstractmethod
+    def steps(self) -> Sequence[Step]: ...
+
+    @abstractmethod
+    def conclude(self, sums: Sequence[Sum]) -> Findings | None:
+        """From the first steps' sums, or all. There is at least one."""
+
+    def inputs_after(self, sums: Sequence[Sum]) -> Floats:
+        return np.empty(0)
+
+    def should_stop(self, sums: Sequence[Sum]) -> bool:
+        """Whether these sums show that more would be paid for nothing."""
+        return False
+
+    def save(self, sums: Sequence[Sum], out: Path) -> None:
+        """Write the kind's `files`."""
+
+    @property
+    def rounds(self) -> int:
+        return len(self.steps)
+
+    def terms(self, step: int) -> Terms:
+        """No person is clipped whose rows fit their seats."""
+        unit = self.federation.unit
+        return Terms(self.steps[step].radius * (unit.seats if unit.clipping.nonnegative else 1))
+
+    def expected_variance(self, topology: Topology, step: int) -> float:
+        """Of each coordinate of that step's sum, if all take part."""
+        share = self.steps[step].cost / sum(own.cost for own in self.steps)
+        return Sum.expected_variance(topology, self.terms(step).radius, share)
+
+    def coordinator(self, topology: Topology) -> "SummingCoordinator":
+        return SummingCoordinator(topology, self)
+
+    def rehearse(self, silos: Mapping[str, Examples]) -> Rehearsal:
+        self.errors(topology_of(self.federation))
+        sums, layout = sum(step.length for step in self.steps), self.dataset.meaning.hex()[:16]
+        return Rehearsal(f"{sums:,} sums in {self.rounds} round(s), layout {layout}")
+
+    def bundle(self, cloud: Path, silos: list[Path]) -> dict[str, Any]:
+        return {"prepared": SEALED_ROWS}
+
+
+class SummingKind(SteppedKind):
+    """One whose vectors are plain arithmetic on a row's values."""
+
+    @abstractmethod
+    def parts(self, step: int, inputs: Float32, rows: Examples) -> Sequence[Part]:
+        """The vectors of some whole slots, each from its own slot alone.
+
+        Nothing that a seat or `inputs` holds may make this raise.
+        """
+
+    def contribution(self, silo: str, rows: Examples) -> TimedContribution:
+        return _Answers(self, rows)
+
+
+@dataclass(eq=False)
+class _Answers(TimedContribution):
+    kind: SummingKind
+    rows: Examples
+    step: int = 0
+
+    def __post_init__(self) -> None:
+        self.layout = self.kind.dataset.meaning
+        self.inputs, self.length, *_ = self.kind.steps[self.step]
+
+    def at(self, round: int) -> "_Answers":
+        return _Answers(self.kind, self.rows, min(max(round, 1), self.kind.rounds) - 1)
+
+    def batches(self, inputs: Float32) -> Iterator[Batch]:
+        size = MOST_SEATS - MOST_SEATS % self.kind.federation.unit.seats
+        for start in range(0, len(self.rows), size):
+            rows = self.rows.take(slice(start, start + size))
+            with np.errstate(all="ignore"):
+                parts = self.kind.parts(self.step, inputs, rows)
+            yield Batch(parts, rows.held)
+
+    def made_up_seconds(self) -> float:
+        seats = self.kind.federation.unit.seats
+        slots = min(len(self.rows), _TIMED_SEATS) // seats
+        like = self.rows.take(slice(slots * seats))
+        values = np.random.default_rng(0).random(like.inputs.shape).astype(like.inputs.dtype)
+        rows = Examples(values, np.zeros_like(like.targets))
+        differing = {step[:2]: number for number, step in enumerate(self.kind.steps)}.values()
+        seconds = max(_Answers(self.kind, rows, step)._seconds(slots) for step in differing)
+        return seconds * len(self.rows) / len(rows)
+
+    def _seconds(self, slots: int) -> float:
+        unit, inputs = self.kind.federation.unit, np.linspace(0, 1, self.inputs, dtype=np.float32)
+        return least_seconds(lambda: unit.bound(self, inputs, Terms(1), slots))
+
+
+class SummingCoordinator(Coordinator):
+    """Every step has the first one's roster, or the estimates would mix populations."""
+
+    def __init__(self, topology: Topology, kind: SteppedKind) -> None:
+        super().__init__(topology, kind.dataset.meaning, kind.rounds)
+        self._kind = kind
+        self._rosters: dict[str, Indices] = {}
+        self.sums: list[Sum] = []
+
+    @property
+    def length(self) -> int:
+        return self._kind.steps[self._step].length
+
+    @property
+    def costs(self) -> list[float]:
+        return [step.cost for step in self._kind.steps]
+
+    @cached_property
+    def inputs(self) -> Float32:
+        wanted = 0 if self.finished else self._kind.steps[self._step].inputs
+        return np.asarray(self._kind.inputs_after(self.sums) if wanted else [], np.float32).ravel()
+
+    def terms(self, pool: Pool) -> Terms:
+        return self._kind.terms(self._step)
+
+    def roster_of(self, pool: Pool) -> Indices | None:
+        return self._rosters.get(pool.name, pool.everyone[:0]) if self.has_roster else None
+
+    def advance(self, releases: Sequence[Release]) -> Outcome:
+        """A step that lost a pool's paid sum is of no use, and ends the study."""
+        radius = self._kind.terms(self._step).radius
+        self._rosters = self._rosters or {r.pool.name: r.roster for r in releases}
+        if is_whole := 0 < len(releases) == len(self._rosters):
+            self.sums.append(Sum.of(releases, radius))
+        self.rounds_done += 1
+        self._move_on()
+        if not (is_whole and (self.finished or not self._kind.should_stop(self.sums))):
+            self.rounds = self.rounds_done
+        return Outcome(radius)
+
+    def state(self) -> dict[str, Floats]:
+        state: dict[str, Floats] = {"rounds_done": np.array([self.rounds_done], np.float64)}
+        for name, roster in self._rosters.items():
+            state[f"roster.{name}"] = roster.astype(np.float64)
+        return state | {f"sum.{step}": own.packed() for step, own in enumerate(self.sums)}
+
+    def restore(self, state: Mapping[str, Floats]) -> None:
+        self.rounds_done = int(state["rounds_done"][0])
+        names = [pool.name for pool in self.topology.pools if f"roster.{pool.name}" in state]
+        self._rosters = {name: state[f"roster.{name}"].astype(np.intp) for name in names}
+        keys = (f"sum.{step}" for step in range(self.rounds_done))
+        self.sums = [Sum.unpacked(names, state[key]) for key in keys if key in state]
+        self._move_on()
+
+    def result(self) -> Findings | None:
+        return self._kind.conclude(self.sums) if self.sums else None
+
+    def save(self, out: Path) -> None:
+        if self.sums:
+            self._kind.save(self.sums, out)
+
+    @property
+    def _step(self) -> int:
+        return min(self.rounds_done, self._kind.rounds - 1)
+
+    def _move_on(self) -> None:
+        self.has_roster = bool(self._rosters)
+        vars(self).pop("inputs", None)

@@ -1,0 +1,1 @@
+"""Kaplan-Meier curves from counts of events and censorings by interval."""

@@ -1,0 +1,63 @@
+"""What a model's file says of it, beside its parameters. Reading that needs no torch."""
+
+from pathlib import Path
+
+import safetensors
+from pydantic import ValidationError
+
+from steelyard.core.errors import InputError
+from steelyard.data.features.preprocessing import Preprocessing
+from steelyard.data.records import Fitted
+from steelyard.data.seal_history import SealHistory
+from steelyard.membership.bundle import Bundle
+
+METADATA_KEY = "steelyard"
+
+
+class Provenance(Fitted):
+    """By which a silo can tell, from its own records, which of its rows never trained the model."""
+
+    study: str
+    """Its digest."""
+    holdout: float
+    silos: list[str]
+    """The start of each one's key."""
+
+
+class Recipe(Fitted):
+    preprocessing: Preprocessing
+    objective: str
+    widths: tuple[int, ...] | None
+    """Of the layers of a built-in head. None for the user's own module."""
+    provenance: Provenance | None = None
+
+
+def short_key(key: str) -> str:
+    return key.partition(":")[2][:12]
+
+
+def why_unsure(recipe: Recipe, silo: Bundle, history: SealHistory, seal: str | None) -> str | None:
+    """Why this silo's held-out rows may have trained the model, if they may have.
+
+    `seal` is the placing that they have now. With None, it is that of the training study.
+    """
+    if not ((made := recipe.provenance) and made.holdout):
+        return "it was trained with no `holdout`"
+    seals = history.by_study.get(made.study, [])
+    if not (seals and short_key(silo.identity.public) in made.silos):
+        return f"{silo.folder} has no record of the study that trained it"
+    if seals != [seal or seals[0]]:
+        return f"the data of {silo.folder} has been sealed anew since, into other slots"
+    return None
+
+
+def read_recipe(path: Path) -> Recipe:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return Recipe.model_validate_json((file.metadata() or {}).get(METADATA_KEY, ""))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read. Name a run's model.safetensors.") from error
+    except (safetensors.SafetensorError, ValidationError) as error:
+        raise InputError(
+            f"{path}: is not a model that Steelyard wrote. Name a run's model.safetensors."
+        ) from error
