@@ -25,7 +25,7 @@ import pyarrow.csv
 import steelyard
 from steelyard.config import Federation
 from steelyard.core.noise import secure_generator
-from steelyard.data.drafting import IMAGE_ENCODER, TEXT_ENCODER
+from steelyard.data.drafting.task_draft import IMAGE_ENCODER, TEXT_ENCODER
 from steelyard.data.encoders.encoder import Encoder
 from steelyard.data.records import Examples
 from steelyard.report.page import render_page

@@ -1,11 +1,19 @@
 """The real tables, as a file for each site, with what a data dictionary would say of them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
+
+from steelyard.config.sources import resolve
+from steelyard.simulation.simulator import Simulator
+from steelyard.studies.scoring.findings import ModelFindings
+from steelyard.studies.train.model.building import evaluate, with_learned
+from steelyard.studies.train.task import Rows
 
 LABELS = {"gusto": "day30", "adult": "income", "heart": "disease", "diabetes": "readmitted"}
 PERSON = {"unit": "person", "person": "patient_nbr"}
@@ -67,3 +75,18 @@ class Sites:
     def training(self, **task: Any) -> dict[str, Any]:
         label = LABELS[self.name]
         return {"label": label, "classes": [0, 1], "columns": self.columns(label)} | task
+
+
+def scored_runs(
+    sites: Sites, content: dict[str, Any], runs: int
+) -> Iterator[tuple[ModelFindings | None, dict[str, float]]]:
+    """Each run's result, and its model's scores on the site `test`, which the study never sees."""
+    simulator = Simulator(*resolve(content, sites.folder))
+    fitted = simulator.task.preprocessing
+    test = Rows.of(fitted.examples(fitted.reader.read(sites.folder / "test.csv")))
+    torch.set_num_threads(1)
+    for seed in range(runs):
+        run = simulator.start(seed)
+        run.finish()
+        scores = evaluate(simulator.task, run.result(), with_learned(test, run.study.learned))
+        yield run.study.result(), scores.values

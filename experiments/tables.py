@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from experiments.common import data_options, print_table
 from steelyard.config import Federation, parse_federation
-from steelyard.data.drafting import draft_federation
+from steelyard.data.drafting.federation_draft import draft_federation
 from steelyard.simulation.simulator import Simulator
 from steelyard.studies.scoring.exact import class_scores
 from steelyard.studies.train.task import Rows

@@ -202,6 +202,8 @@ class TrainingTask(BaseTask):
     ignore: Words = ()
     """Columns to leave out, when `columns` is not given."""
 
+    shape: Annotated[tuple[Width, ...], Field(max_length=8)] | None = None
+    """Of one row of an .npz file, where no public rows show it."""
     encoder: str | None = None
     """A frozen Hugging Face model for text or images: `name`, `name@revision` or `./folder`."""
     scaling: Scaling | None = None
@@ -253,6 +255,8 @@ class TrainingTask(BaseTask):
             idle["classes"] = "under `objective: regression`"
         else:
             idle["label_range"] = "without `objective: regression`"
+        if self.label or self.encoder or self.loader:
+            idle["shape"] = "but for an .npz file"
         if self.columns:
             idle["ignore"] = "beside `columns`"
         if not self.label:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from steelyard.config import Federation
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float64, Indices
 from steelyard.core.pool import Pool
@@ -94,3 +95,12 @@ class LoneRun(NoiselessRun):
         rows = federation.declared(pool.silos[0]) or 1
         sigma = _SAMPLING_ERROR * math.sqrt(federation.rounds / rows / len(total))
         return Release(pool, roster, total, 0.0 if is_exact else sigma)
+
+
+def alone(federation: Federation, silo: str, units: int) -> Federation:
+    """A federation of that silo only."""
+    return federation.changed(
+        regions={"alone": [{"name": silo, federation.privacy.count_key: units}]},
+        privacy={"pools": "regions"},
+        network={"aggregators": {}},
+    )

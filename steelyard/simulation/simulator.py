@@ -20,7 +20,7 @@ from steelyard.data.thinning import even_picks
 from steelyard.simulation.arms import ARMS
 from steelyard.simulation.holdings import Holdings
 from steelyard.simulation.rounds import check_seeds
-from steelyard.simulation.run import LoneRun, Run
+from steelyard.simulation.run import LoneRun, Run, alone
 from steelyard.studies.kinds import declare_counts
 from steelyard.studies.scoring.findings import ModelFindings, Scores
 from steelyard.studies.train.kind import Training
@@ -121,14 +121,9 @@ class Simulator:
         """What silos reach on their own rows with no noise: all, or a few from large to small."""
         federation, results = self.topology.federation, {}
         held = [(name, rows) for name, rows in self.rows(seed).items() if len(rows)]
-        key = federation.privacy.count_key
         held.sort(key=lambda silo: -len(silo[1]))
         for name, rows in (held[at] for at in even_picks(len(held), _MOST_ALONE)):
-            single = federation.changed(
-                regions={"alone": [{"name": name, key: len(rows) // federation.unit.seats}]},
-                privacy={"pools": "regions"},
-                network={"aggregators": {}},
-            )
+            single = alone(federation, name, len(rows) // federation.unit.seats)
             task = replace(self.task, holdout=0) if self.test else self.task
             run = LoneRun(Topology(single), task, {name: rows}, seed, test=self.test)
             results[name] = self._finish([run])

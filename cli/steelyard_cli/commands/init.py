@@ -1,62 +1,117 @@
 import argparse
 import shlex
+import textwrap
 from pathlib import Path
+from typing import Any
 
 from steelyard.config import parse_federation
 from steelyard.config.json_schema import SCHEMA, render_schema
+from steelyard.config.topology import Topology
 from steelyard.core.errors import InputError
 from steelyard.core.files import write_file
+from steelyard.data.records import quoted
+from steelyard.report.wording import describe_public_rows
+from steelyard.studies.kinds import KINDS, declare_counts, open_study
 
-_TASK_KEYS = ("public", "test", "label", "header", "decimal", "encoding", "encoder")
+_TASK_KEYS = (
+    "kind public test public_share label classes family time event horizon by of "
+    "trained_elsewhere header decimal encoding encoder"
+)
+_OPTIONS = (
+    "With `init`, those are --range age=18,90, --categories sex=female,male, --test FILE and "
+    "--public-share 0.2. Or raise --epsilon. Nothing was written."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "data",
         type=Path,
         nargs="+",
         help="a table, an .npz file or a folder of images: one to share out, or one for each silo",
     )
-    parser.add_argument("--label", metavar="COLUMN", help="what to predict; default: a guess")
-    parser.add_argument("--test", type=Path, metavar="PATH", help="public rows with labels")
-    parser.add_argument("--public", type=Path, metavar="PATH", help="public rows to fit scaling on")
-    parser.add_argument(
-        "--silos", type=int, default=5, help="to share out to; default: %(default)s"
+    add("--kind", choices=list(KINDS), help="of study; default: train")
+    add("--epsilon", type=float, default=1, help="each silo's budget; default: %(default)s")
+    add("--silos", type=int, default=5, help="to share out to; default: %(default)s")
+    add("--person", metavar="COLUMN", help="says whose a row is; default: an id that repeats")
+    add("--out", type=Path, default=Path("federation.yaml"), help="default: %(default)s")
+
+    add = parser.add_argument_group("what is asked").add_argument
+    add("--label", metavar="COLUMN", help="what to predict; default: a guess")
+    add("--classes", type=_listed, metavar="A,B", help="default: those that 20 rows or more hold")
+    add("--family", choices=["linear", "logistic", "poisson", "hazards"], help="of a glm")
+    add("--by", metavar="COLUMN", help="describe, survival: the groups")
+    add("--time", metavar="COLUMN", help="survival, hazards: how long a row was followed")
+    add("--event", metavar="COLUMN", help="survival, hazards: 1 if that ended in the event, else 0")
+    add("--horizon", type=float, help="survival, hazards: the longest time")
+    add("--of", type=Path, metavar="MODEL", help="evaluate: a model.safetensors")
+    add("--trained-elsewhere", action="store_true", help="evaluate: these rows did not train it")
+
+    add = parser.add_argument_group("what is known in public").add_argument
+    for option, form in ("--range", "COLUMN=LOW,HIGH"), ("--categories", "COLUMN=A,B"):
+        add(option, type=_of_column, action="append", default=[], metavar=form, help="repeatable")
+    add("--test", type=Path, metavar="PATH", help="public rows with labels")
+    add("--public", type=Path, metavar="PATH", help="public rows to fit scaling on")
+    add(
+        "--public-share", type=float, metavar="SHARE", help="make this share of one data set public"
     )
-    parser.add_argument(
-        "--header",
-        type=lambda names: [name.strip() for name in names.split(",")],
-        metavar="A,B,C",
-        help="the columns of a table that has no header row",
-    )
-    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    parser.add_argument("--encoding", help="of a table that is not UTF-8")
-    parser.add_argument("--encoder", metavar="MODEL", help="from Hugging Face, for text or images")
-    parser.add_argument(
-        "--out", type=Path, default=Path("federation.yaml"), help="default: %(default)s"
-    )
+
+    add = parser.add_argument_group("how the data is read").add_argument
+    add("--header", type=_listed, metavar="A,B,C", help="for a table that has no header row")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    add("--encoding", help="of a table that is not UTF-8")
+    add("--encoder", metavar="MODEL", help="from Hugging Face, for text or images")
 
 
 def run(args: argparse.Namespace) -> None:
-    from steelyard.data.drafting import draft_federation
+    from steelyard.data.drafting.federation_draft import draft_federation
 
     if args.out.exists():
         raise InputError(f"{args.out}: is there already. Remove it, or choose another --out.")
-    given = {key: getattr(args, key) for key in _TASK_KEYS}
-    draft = draft_federation(args.data, args.out.parent, given, args.silos)
-    parse_federation(draft.text, str(args.out))
+    given: dict[str, Any] = {key: getattr(args, key) for key in _TASK_KEYS.split()}
+    given["columns"] = {
+        name: {key: values}
+        for key in ("range", "categories")
+        for name, values in getattr(args, key)
+    }
+    folder = args.out.parent
+    draft = draft_federation(args.data, folder, given, args.silos, args.person, args.epsilon)
+    federation = declare_counts(parse_federation(draft.text, str(args.out)), folder)
+    study = open_study(federation, folder)
+    public_rows = study.public_rows
+    try:
+        study.errors(Topology(federation))
+    except InputError as error:
+        raise InputError(f"{error} {_OPTIONS}") from error
     write_file(args.out.with_name(SCHEMA), render_schema().encode())
     write_file(args.out, draft.text.encode())
-    print(f"Wrote {args.out}, and {SCHEMA} for your editor.")
+
+    said = [f"Wrote {args.out}, and {SCHEMA} for your editor."]
     if draft.label and not args.label:
-        print(f"It predicts the column {draft.label!r}. To choose another, use --label.")
-    if draft.lacking:
-        keys = " and ".join(f"`{key}`" for key in draft.lacking)
-        print(f"Fill in {keys}, which may not come from a silo's rows, or start again with --test.")
+        said.append(f"It predicts the column {draft.label!r}. To choose another, use --label.")
+    if draft.taken:
+        said.append(f"From private rows it takes {'; '.join(draft.taken)}; and nothing else.")
+    if draft.left_out:
+        said.append(f"It leaves out {', '.join(map(quoted, draft.left_out))}, and says why.")
+    said += [describe_public_rows(public_rows)] if public_rows else []
     file = shlex.quote(str(args.out))
     print(
-        "Next:\n"
-        f"  steelyard check {file}                 try the data and the task\n"
-        f"  steelyard simulate {file}              see what accuracy to expect\n"
-        f"  steelyard up {file} --out runs/first   train, as real processes"
+        *(textwrap.fill(sentence, 96, break_long_words=False) for sentence in said),
+        "Next:",
+        f"  steelyard check {file}                 try the data and the task",
+        f"  steelyard simulate {file}              see what results to expect",
+        f"  steelyard up {file} --out runs/first   run it, as real processes",
+        sep="\n",
     )
+
+
+def _listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",")]
+
+
+def _of_column(given: str) -> tuple[str, list[str]]:
+    name, _, values = given.partition("=")
+    if not (name and values):
+        raise argparse.ArgumentTypeError("write the column, `=`, and then a list with commas")
+    return name.strip(), _listed(values)

@@ -139,7 +139,7 @@ def choose_reader(settings: TrainingTask, folder: Path, sample: str | None) -> A
     if suffix == ".npz":
         if settings.label or encoder:
             raise InputError("task: an .npz data set takes no `label` or `encoder`. Remove them.")
-        return NpzReader()
+        return NpzReader(row_shape=settings.shape or ())
     if settings.label:
         return TableReader.of(settings, settings.label, encoder)
     if suffix in _TABLES:

@@ -11,7 +11,7 @@ import numpy.lib.format as npy
 
 from steelyard.core.errors import InputError
 from steelyard.core.files import PRIVATE, replacing
-from steelyard.data.records import Array, Examples, Parts, Reader, Records, quoted
+from steelyard.data.records import PUBLIC_CURE, Array, Examples, Parts, Reader, Records, quoted
 
 MAX_VALUES = 2**32
 
@@ -37,10 +37,12 @@ class NpzReader(Reader):
         return Parts(main, public, test)
 
     def fit(self, public: Records | None) -> Self:
+        if self.row_shape:
+            return self
         if public is None:
             raise InputError(
-                "task: the width of an .npz data set comes from public rows. "
-                "Name a file of them in `task.public` or `task.test`."
+                "task.shape: no public rows show how wide a row of the .npz data set is. Say so, "
+                f"as in `shape: [512]`, or {PUBLIC_CURE}."
             )
         return self.model_copy(update={"row_shape": public.inputs.shape[1:]})
 
@@ -51,7 +53,7 @@ class NpzReader(Reader):
         inputs = records.inputs
         if len(inputs) and inputs.shape[1:] != self.row_shape:
             raise InputError(
-                f"{records.source}: a row has shape {inputs.shape[1:]}, but a public row has "
+                f"{records.source}: a row has shape {inputs.shape[1:]}, but the task's rows have "
                 f"{self.row_shape}. Give all arrays the same columns."
             )
         return inputs.reshape(len(inputs), *self.row_shape)

@@ -19,16 +19,16 @@ _NO_NUMBER = re.compile(r"\W.*|(unk|none|miss|not\b|no\b|refus|pend|other|n\.?[a
 """What people type in place of a number: `<0.5`, `unknown`, `not recorded`."""
 
 
-def refuse_doubtful_header(table: Table) -> None:
-    """If the label's name could be one of its values, the other columns must show a header."""
+def refuse_doubtful_header(table: Table, is_named: bool = True) -> None:
+    """Unless the label's name is known, and is none of its values, the rest must show a header."""
     labels = {name_key(value) for value in table.distinct(table.label)[0]} - MISSING
-    if name_key(table.label) not in labels and len(labels) != 1:
+    if is_named and name_key(table.label) not in labels and len(labels) != 1:
         return
     sheet, label = table.sheet, table.position(table.label)
     evidence = sum(
         _evidence(name, at, sheet.columns[at].take(table.inputs[:_JUDGED_ROWS]), table)
         for at, name in enumerate(sheet.names[:_JUDGED_COLUMNS])
-        if at != label
+        if at != label or not is_named
     )
     if evidence < 1 + sheet.follows_rows:
         raise InputError(

@@ -29,7 +29,7 @@ class Figure(NamedTuple):
         if not self.estimate:
             return DROWNED
         value, low, high = self.estimate.scaled(100 if self.style == "share" else 1).numbers
-        size = max(high - low, abs(value) * (1e-5 if high > low else 1e-2)) or 10
+        size = max(high - low, abs(value) * (1e-5 if high > low else 0.1)) or 10
         digits = 0 if self.style == "count" else max(0, 1 - math.floor(math.log10(size)))
         text = f"{value:z,.{digits}f}" + ("%" if self.style == "share" else "")
         return f"{text} ({low:z,.{digits}f} to {high:z,.{digits}f})" if high > low else text

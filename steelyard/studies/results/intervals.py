@@ -51,6 +51,8 @@ class Interval(Value):
         """Within what is possible. One that would be wider than `widest` is drowned."""
         if not 2 * Z * stderr <= widest or not math.isfinite(value):
             return cls()
+        # However far noise has carried it past a limit, it is not known to lie on that.
+        value = min(max(value, least - stderr), most + stderr)
         return cls.of(*(min(max(value + side * Z * stderr, least), most) for side in (0, -1, 1)))
 
     @classmethod

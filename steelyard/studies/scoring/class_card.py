@@ -18,7 +18,7 @@ from steelyard.studies.scoring.findings import Point, Scores
 from steelyard.studies.scoring.scorecard import Scorecard, Verdicts
 from steelyard.studies.summing.steps import spans_of
 
-_FEWEST_BINS, _MOST_BINS = 6, 64
+_FEWEST_BINS, _MOST_BINS = 4, 64
 _CLEAR = 3
 _WIDEST = 0.5
 _SQUARED_WEIGHTS = {True: (0.76, 0.17, 0.07, 0), False: (0.3, 0.35, 0.25, 0.1)}
@@ -31,7 +31,7 @@ class ClassCard(Scorecard):
     def __init__(self, unit: Unit, sharpness: float, classes: int) -> None:
         super().__init__(unit, sharpness)
         self.is_binary = classes == 2
-        self._bins = 2 * round(min(max(sharpness ** (1 / 3), _FEWEST_BINS), _MOST_BINS) / 2)
+        self._bins = 2 * round(min(max(0.75 * sharpness ** (1 / 3), _FEWEST_BINS), _MOST_BINS) / 2)
         # A row sends its loss less its bin's, cut off at this.
         self._reach = (2 if self.is_binary else 4) + self._bins / 4
         self._weights = np.sqrt(_SQUARED_WEIGHTS[self.is_binary])

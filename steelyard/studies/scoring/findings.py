@@ -132,6 +132,30 @@ class ModelFindings(Scores, Findings):
             yield "Calibration", "predicted chance", self.calibration
 
 
+class Comparison(Findings):
+    """Exact scores on one silo's own held-out rows."""
+
+    rows: int
+    trained_rows: int
+    federated: Scores | None
+    alone: Scores | None
+    """Of the same kind of model, fitted on the silo's other rows with no noise."""
+
+    def tables(self) -> Iterator[Table]:
+        if shared := self.federated:
+            guess = {name: Interval.of(value, value, value) for name, value in shared.guess.items()}
+            own = self.alone.scores if self.alone else {}
+            headings = ["", "the federation's model", "this silo alone", "a constant guess"]
+            title = f"Scores on this silo's {self.rows:,} held-out rows, with 95% intervals"
+            yield Table(title, headings, _rows(shared.scores, own, guess))
+
+    def notes(self) -> Iterator[str]:
+        if not self.federated:
+            yield "The model's outputs do not fit these rows' labels, so it gets no score."
+        yield f"The silo's own model was fitted on its other {self.trained_rows:,} rows."
+        yield "These figures are exact, and not private. Telling them is outside the guarantee."
+
+
 def _rows(*columns: dict[str, Interval]) -> list[list[Cell]]:
     return [
         [

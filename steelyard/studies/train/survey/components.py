@@ -30,7 +30,9 @@ class ComponentSurvey(Stage):
             Step(0, cells + width, radius),
             Step(width, cells + width**2, radius, _SECOND_COST),
         )
-        self.size, self.noise_factor = width * (1 + components), radius / _LENGTH_WEIGHT
+        self.size = width * (1 + components)
+        # The noise in a matrix of second moments adds up along each of its rows.
+        self.noise_factor = radius * max(1 / _LENGTH_WEIGHT, math.sqrt(2 * width / _SECOND_COST))
         self.sought = "principal components"
 
     def batch(self, step: int, inputs: Float64, rows: Examples, held: Flags) -> Batch:

@@ -1,0 +1,1 @@
+"""Drafting a commented federation file for data that the user has."""

@@ -1,0 +1,57 @@
+"""Whether joining paid: a model's exact scores at one silo, beside those of the silo's own.
+
+None of this is private, or charged. It runs offline, and is for the silo's operator alone.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from steelyard.config.topology import Topology
+from steelyard.core.errors import InputError
+from steelyard.core.ledger_file import read_statement
+from steelyard.data.seal_history import SealHistory
+from steelyard.membership.bundle import Bundle
+from steelyard.simulation.run import LoneRun, alone
+from steelyard.studies.approval import approved_rows
+from steelyard.studies.scoring.findings import Comparison
+from steelyard.studies.train.design import held_out
+from steelyard.studies.train.model.building import evaluate, open_task, with_learned
+from steelyard.studies.train.model.model_file import read_model
+from steelyard.studies.train.model.modules import fit_rows
+from steelyard.studies.train.model.prediction import rebuild
+from steelyard.studies.train.recipe import why_unsure
+from steelyard.studies.train.task import Rows
+
+
+def score_at_silo(silo: Bundle, path: Path) -> Comparison:
+    """The study in force must be the one that trained the model."""
+    federation, name = silo.federation, silo.silo_name()
+    sealed = approved_rows(silo, read_statement(silo.ledger_path).approvals)
+    recipe, tensors = read_model(path)
+    cause = why_unsure(recipe, silo, SealHistory.of(silo.folder), None)
+    if cause or not recipe.provenance:
+        raise InputError(f"{path}: no row is surely one that did not train it, as {cause}.")
+    if recipe.provenance.study != sealed.study.hex():
+        raise InputError(f"{path}: another study trained this. Name that one with --study.")
+    seats, rows = federation.unit.seats, sealed.examples
+    cut = held_out(recipe.provenance.holdout, len(rows) // seats) * seats
+    scored = Rows.of(rows.take(np.flatnonzero(rows.held[:cut])))
+    if not len(scored):
+        raise InputError(f"{silo.folder}: none of its held-out slots has a row.")
+
+    task, learned = open_task(federation, silo.folder), recipe.preprocessing.learned
+    module = rebuild(path, recipe, tensors, federation.training_task, silo.folder).module
+    shared = evaluate(
+        task, module, fit_rows(with_learned(scored, learned) if learned else scored, module)
+    )
+    trained = rows.take(slice(cut, None))
+    trained = trained.take(trained.held.reshape(-1, seats).any(axis=1).repeat(seats))
+    own = None
+    if len(trained):
+        single = Topology(alone(federation, name, len(trained) // seats))
+        run = LoneRun(single, replace(task, holdout=0), {name: Rows.of(trained)}, 0, test=scored)
+        run.finish()
+        own = run.study.test_scores()
+    return Comparison(rows=len(scored), trained_rows=trained.count, federated=shared, alone=own)
