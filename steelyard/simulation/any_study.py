@@ -26,7 +26,7 @@ class Results:
     delta: float
 
 
-class _Silos:
+class AnySilos:
     def __init__(self, kind: Kind, rows: Mapping[str, Examples]) -> None:
         self._own = {n: (kind.contribution(n, own), len(own)) for n, own in rows.items() if own}
 
@@ -49,7 +49,7 @@ def simulate_study(
     holdings, results, epsilon = Holdings(kind.dataset), [], 0.0
     for seed in check_seeds(seeds):
         coordinator = kind.coordinator(topology)
-        rounds = Rounds(coordinator, _Silos(kind, holdings.rows(seed)), seed, dropout)
+        rounds = Rounds(coordinator, AnySilos(kind, holdings.rows(seed)), seed, dropout)
         rounds.finish()
         results.append(coordinator.result())
         epsilon = max(epsilon, rounds.epsilon)

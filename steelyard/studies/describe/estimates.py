@@ -67,6 +67,12 @@ class Estimator:
     def rows(self) -> Measured:
         return self._present + self._all[0]
 
+    @property
+    def outside(self) -> Interval:
+        """The share of a number's values that lies outside its range."""
+        first = self._histograms[0]
+        return self._share((first[0] + first[-1]) / self._present, self._is_clear)
+
     def agree_with(self, rows: float, variance: float) -> None:
         """With a count of the rows whose noise is independent of this column's."""
         theirs = self._all[1] * math.sqrt(variance) + rows
@@ -94,7 +100,7 @@ class Estimator:
             median=median.scaled(span, low),
             q3=q3.scaled(span, low),
             range=bounds,
-            outside=self._share((first[0] + first[-1]) / self._present, self._is_clear),
+            outside=self.outside,
             histogram=self._shares(Measured.stack(bins)),
         )
 
@@ -162,10 +168,10 @@ class Estimator:
         mean = own[2] + own[1] / MIDDLE_GAIN
         variance = (own[2] - mean * mean) * (count / max(count - 1, 1))
         spread = max(float(variance.value), 0)
-        squared = variance.interval(0, 1, sampling=self._sampling(2 * spread**2))
+        squared = variance.interval(0, 1, _WIDEST / 4, sampling=self._sampling(2 * spread**2))
         sd = Interval.of(*np.sqrt(squared.numbers).tolist())
         shown = mean.interval(0, 1, _WIDEST, sampling=self._sampling(spread))
-        return shown, sd if shown and sd.numbers[2] - sd.numbers[1] <= _WIDEST / 2 else Interval()
+        return shown, sd if shown else Interval()
 
 
 def reconcile(estimators: Sequence[Estimator]) -> Interval:

@@ -250,11 +250,11 @@ class Describing(SummingKind):
         """What the first steps show to be wrong with the study."""
         if len(sums) <= self._survey.rounds:
             return self._survey.failure(sums)
-        whole = self._described(sums[: self._survey.rounds + 1])[EVERYONE]
-        if not whole.rows:
+        rows, columns = self._estimators([sums[self._survey.rounds]], slice(None))
+        if not rows:
             return ["The cohort is empty, or too small for this budget. Check `where`."]
         return [
             f"Most of `{name}` lies outside its range. Check its unit."
-            for name, column in whole.columns.items()
-            if isinstance(column, NumberSummary) and column.outside.numbers[1] > _FAR_OFF
+            for name in self._numbers
+            if columns[name].outside.numbers[1] > _FAR_OFF
         ]

@@ -5,7 +5,6 @@ rows alike, and what they blur is estimated by blurring twice as much.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -20,7 +19,9 @@ from steelyard.studies.summing.steps import spans_of
 
 _FEWEST_BINS, _MOST_BINS = 4, 64
 _CLEAR = 3
-_WIDEST = 0.5
+_MISFIT = 2.6
+"""Over the count of bins: the share of a correction for blur that may itself be wrong."""
+_WIDEST, _WIDEST_AREA = 0.5, 0.8
 _SQUARED_WEIGHTS = {True: (0.76, 0.17, 0.07, 0), False: (0.3, 0.35, 0.25, 0.1)}
 """Of the histogram, the loss, being right and the label: for two classes, and for more."""
 
@@ -105,7 +106,8 @@ class ClassCard(Scorecard):
         guess = {"accuracy": float(shares.max())}
         if not self.is_binary or (totals.value <= _CLEAR * totals.stderr).any():
             return Scores(scores=scores, guess=guess, calibration=calibration)
-        scores["auroc"], scores["auprc"] = _auroc(table, effect), _auprc(table, effect)
+        scores["auroc"] = auroc = _auroc(table, effect)
+        scores["auprc"] = _auprc(table, auroc.numbers[0], effect) if auroc else Interval()
         guess |= {
             "auroc": 0.5,
             "auprc": float(shares[1]),
@@ -134,43 +136,52 @@ def _chance(log_odds: Float64) -> Float64:
     return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
-def _and_blurred(
-    score: Callable[[Measured], Measured], table: Measured
-) -> tuple[Measured, Measured]:
-    """The score, and what it loses when neighbouring bins are joined."""
-    sharp = score(table)
-    return sharp, sharp - score(table[:, ::2] + table[:, 1::2])
-
-
 def _auroc(table: Measured, effect: float) -> Interval:
     def area(own: Measured) -> Measured:
         beaten = own[0].cumsum() - own[0] / 2
         return (own[1] * beaten).sum() / (own[0].sum() * own[1].sum())
 
-    sharp, lost = _and_blurred(area, table)
+    sharp = area(table)
+    lost = sharp - area(table[:, ::2] + table[:, 1::2])
     # DeLong's variance, from the share of the other class that each bin outranks.
     counts = np.maximum(table.value, 1e-9)
     totals = counts.sum(axis=1)
     ranks = (counts.cumsum(axis=1) - counts / 2) / totals[:, None]
     means = np.vecdot(counts, ranks[::-1]) / totals
     sampling = np.vecdot(counts, (ranks[::-1] - means[:, None]) ** 2) @ totals**-2.0
-    return (sharp + lost / 3).interval(0, 1, _WIDEST, sampling=effect * float(sampling))
+    return (sharp + lost / 3).interval(0, 1, _WIDEST_AREA, sampling=effect * float(sampling))
 
 
-def _auprc(table: Measured, effect: float) -> Interval:
-    def area(own: Measured) -> Measured:
-        hits, alarms = own[1][::-1], own.sum()[::-1]
-        return (
-            hits * (hits.cumsum() - hits / 2) / (alarms.cumsum() - alarms / 2)
-        ).sum() / hits.sum()
+def _auprc(table: Measured, auroc: float, effect: float) -> Interval:
+    """Precision rises steeply within the top bin. Normal scores of this AUROC show by how much."""
+    from scipy.special import ndtr, ndtri
 
-    if table.sum()[-1].value <= _CLEAR * table.sum()[-1].stderr:
-        table = table[:, :-2] + table[:, -2:].sum(axis=1)[:, None] * np.eye(len(table[0]) - 2)[-1]
-    sharp, lost = _and_blurred(area, table)
-    # Counts vary as Poisson ones do. Precision rises steeply in the top bin, which hides that.
-    (drawn,) = Measured.independent((table.value, np.maximum(table.value, 0)))
-    sampling = effect * area(drawn).variance + (lost.value / 3) ** 2
-    return (sharp + lost * 0.7).interval(0, 1, 1.5 * _WIDEST, sampling=float(sampling))
+    hits, alarms = table[1][::-1], table.sum()[::-1]
+    floor = np.maximum(alarms.value, alarms.stderr + 1e-9)
+    alarms = alarms + (floor - alarms.value)
+    blurred = _average_precision(hits, alarms)
+    # Counts vary as Poisson ones do.
+    own, others = Measured.independent(
+        *((n, np.maximum(n, 0)) for n in (hits.value, floor - hits.value))
+    )
+    sampling = effect * _average_precision(own, own + others).variance
+
+    rate, gap = float(hits.sum().value / floor.sum()), 2**0.5 * ndtri(np.clip(auroc, 0.01, 0.999))
+    levels, rate = np.linspace(9, -5, 400), min(rate, 0.999)
+    found = rate * ndtr(gap - levels)
+    raised = found + (1 - rate) * ndtr(-levels)
+    ends = np.r_[0, floor.cumsum() / floor.sum()]
+    coarse = np.diff(np.interp(ends, raised, found)), np.diff(ends)
+    lost = np.trapezoid(found / raised, found) / rate
+    lost -= _average_precision(*Measured.independent(*((own, 0.0) for own in coarse))).value
+    return (blurred + float(lost)).interval(
+        0, 1, _WIDEST_AREA, sampling=float(sampling + (lost * _MISFIT / len(hits)) ** 2)
+    )
+
+
+def _average_precision(hits: Measured, alarms: Measured) -> Measured:
+    """From the top bin down."""
+    return (hits * (hits.cumsum() - hits / 2) / (alarms.cumsum() - alarms / 2)).sum() / hits.sum()
 
 
 def _roc(table: Measured, effect: float) -> list[Point]:

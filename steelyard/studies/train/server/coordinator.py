@@ -14,6 +14,7 @@ from steelyard.planning.forecast import planned_rounds
 from steelyard.studies.coordinator import Coordinator, Outcome
 from steelyard.studies.release import Estimate, Release
 from steelyard.studies.train.defaults import Widths
+from steelyard.studies.train.server.averaged_descent import AveragedDescent
 from steelyard.studies.train.server.disagreement import smooth, weighted_mean
 from steelyard.studies.train.server.merging import merge
 from steelyard.studies.train.server.schedules import ChannelSchedule, ConstantSchedule
@@ -31,7 +32,12 @@ class TrainingCoordinator(Coordinator):
     ) -> None:
         super().__init__(topology, layout, planned_rounds(topology))
         self.clipping = topology.federation.clipping
-        self.server = ServerStep(topology, model, widths)
+        task = topology.federation.training_task
+        self.server: ServerStep | AveragedDescent
+        if task and task.model == "additive" and topology.federation.calibrates:
+            self.server = AveragedDescent(topology, model)
+        else:
+            self.server = ServerStep(topology, model, widths)
         self.schedule = _SCHEDULES[topology.federation.privacy.schedule](topology)
         self._smoothed: Estimate | None = None
 

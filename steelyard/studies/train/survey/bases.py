@@ -9,12 +9,12 @@ from steelyard.core.arrays import Float64
 
 _REACH = 5
 """Deviations from the mean at which a straight feature levels off."""
-_WHITENING = 0.5
-_RANK_POWER = 0.5
-_TREND = 1.0
-_CURVE_SIZE = 0.6
-_INDICATOR_SIZE = 0.6
-_INDICATOR_WHITENING = 0.3
+_CURVE_WHITENING, _INDICATOR_WHITENING = 0.6, 0.5
+"""The power of its deviation that a feature is divided by. At 1 all would be alike."""
+_RANK_POWER = 0.25
+"""The walk's steps follow this power of the share of rows, so that a thin tail can bend too."""
+_SIZE = 1.2
+"""Of a column's features, beside the intercept's 1."""
 
 
 def mean_and_deviation(points: Float64, shares: Float64) -> tuple[float, float]:
@@ -45,17 +45,15 @@ def smooth(points: Float64, shares: Float64, knots: int, width: int) -> Float64:
     gaps = (weights[1:] ** _RANK_POWER + weights[:-1] ** _RANK_POWER) / 2
     gaps /= gaps.sum()
     steps = np.tri(len(points), len(gaps), -1)
-    prior = np.column_stack([steps * np.sqrt(gaps), _TREND * steps @ gaps])
+    prior = np.column_stack([steps * np.sqrt(gaps), steps @ gaps])
     prior -= weights @ prior
     _, sizes, axes = np.linalg.svd(prior * np.sqrt(weights)[:, None], full_matrices=False)
     count = min(width, len(points) - 1)
-    features = (prior @ axes[:count].T * sizes[:count] ** -_WHITENING).T
-    table[1 : 1 + count] = _CURVE_SIZE * np.pad(
-        features, [(0, 0), (0, knots - len(points))], "edge"
-    )
+    features = (prior @ axes[:count].T * sizes[:count] ** -_CURVE_WHITENING).T
+    table[1 : 1 + count] = _SIZE * np.pad(features, [(0, 0), (0, knots - len(points))], "edge")
     return table
 
 
 def gain(share: float) -> float:
     """Of a category's indicator, beside smooth curves. A rare one is partly made up for."""
-    return float(_INDICATOR_SIZE * (4 * share * (1 - share) + 0.02) ** (-_INDICATOR_WHITENING / 2))
+    return float(_SIZE * (4 * share * (1 - share) + 0.02) ** (-_INDICATOR_WHITENING / 2))
