@@ -8,6 +8,7 @@ from steelyard.audit.neighbours import moves
 from steelyard.config import Federation
 from steelyard.studies.kinds import KINDS
 
+NAMES_ONLY = {"kind": "train", "label": "y", "columns": ["x"]}
 STUDIES = {
     "linear": ({"kind": "train"}, {}, {}),
     "mlp": ({"kind": "train", "model": "mlp"}, {}, {}),
@@ -15,7 +16,13 @@ STUDIES = {
     "plain clipping": ({"kind": "train"}, {}, {"server_rate": 1, "fill": False}),
     "channel": ({"kind": "train"}, {"schedule": "channel"}, {"server_rate": 1}),
     "histogram": ({"kind": "histogram", "columns": {"x": {"range": [0, 1]}}}, {}, {}),
+    "describe": ({"kind": "describe", "columns": {"x": "number"}}, {}, {}),
+    "survival": ({"kind": "survival", "time": "t", "event": "e", "horizon": 1}, {}, {}),
+    "evaluate": ({"kind": "evaluate", "of": "earlier"}, {}, {}),
+    "additive": (NAMES_ONLY | {"model": "additive", "classes": ["a", "b", "c"]}, {}, {}),
+    "components": (NAMES_ONLY | {"objective": "regression", "components": 2}, {}, {}),
 }
+OF_WHOLE_SILOS = list(STUDIES)[:5]
 UNITS = [{"unit": "record"}, {"unit": "person", "person": "id"}]
 PRIVACIES = [{"unit": "silo", "adjacency": "replace"}] + [
     unit | {"adjacency": adjacency} for unit in UNITS for adjacency in ("replace", "add_remove")
@@ -23,7 +30,7 @@ PRIVACIES = [{"unit": "silo", "adjacency": "replace"}] + [
 CASES = [
     pytest.param(study, privacy, id=f"{study}-{privacy['unit']}-{privacy['adjacency']}")
     for study, privacy in itertools.product(STUDIES, PRIVACIES)
-    if (study, privacy["unit"]) != ("histogram", "silo")  # which is refused
+    if privacy["unit"] != "silo" or study in OF_WHOLE_SILOS  # the others are refused
 ]
 
 
