@@ -17,6 +17,9 @@ LIMIT = 10.0
 WHITENING = 0.35
 """Where rows are hidden, a principal component is multiplied by its variance to minus this."""
 
+_LEAST_VARIANCE = 0.01
+"""Of the components' mean. A fainter one is whitened as if it had this."""
+
 _CHUNK_VALUES = 2**20
 
 
@@ -93,7 +96,9 @@ class Transform(Fitted):
         return result
 
 
-def fit_transform(public: Array, scaling: Scaling, components: int | None) -> Transform:
+def fit_transform(
+    public: Array, scaling: Scaling, components: int | None, whiten: bool = False
+) -> Transform:
     """Unless `scaling` is `none`, the public rows come out with a mean variance of 1."""
     rows = public.reshape(len(public), -1).astype(np.float64)
     mean = rows.mean(axis=0)
@@ -111,9 +116,20 @@ def fit_transform(public: Array, scaling: Scaling, components: int | None) -> Tr
         )
     rows *= gain
     axes = _principal_axes(rows, components)
+    if whiten:
+        axes *= _whitening_gains((rows @ axes).var(axis=0))
     if scaling != "none":
         axes /= (rows @ axes).std() or 1
     return Transform(mean=mean.tolist(), gain=gain.tolist(), projection=axes.tolist())
+
+
+def _whitening_gains(variances: Float64) -> Float64:
+    """They leave the total variance as it is."""
+    if not variances.any():
+        return np.ones_like(variances)
+    # Private rows may vary along an axis where the public ones hardly do.
+    gains = np.maximum(variances / variances.mean(), _LEAST_VARIANCE) ** -WHITENING
+    return np.asarray(gains * np.sqrt(variances.sum() / (variances @ gains**2)))
 
 
 def _principal_axes(centred: Float64, components: int) -> Float64:
