@@ -153,7 +153,7 @@ def choose_reader(settings: TrainingTask, folder: Path, sample: str | None) -> A
 
 
 def fit_preprocessing(
-    settings: TrainingTask, reader: AnyReader, labels: Labels, public: Records | None
+    settings: TrainingTask, reader: AnyReader, labels: Labels, public: Records | None, whiten: bool
 ) -> Preprocessing:
     if reader.kind == "table" and isinstance(labels, Quantity) and labels.scale is None:
         reader = reader.model_copy(update={"must_survey": True})
@@ -170,7 +170,7 @@ def fit_preprocessing(
         if len(features) < 2:
             key = "components" if settings.components else "scaling"
             raise InputError(f"task.{key}: this needs public rows. Remove it, or {PUBLIC_CURE}.")
-        transform = fit_transform(features, scaling, settings.components)
+        transform = fit_transform(features, scaling, settings.components, whiten)
     if settings.components or settings.model in HEADS:
         shape = (settings.components or math.prod(shape),)
     dtype = "float32" if settings.model in HEADS else None

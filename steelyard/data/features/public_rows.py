@@ -34,9 +34,14 @@ class Shared:
     """The public rows, what is fitted on them, and a testbed's rows before they are shared out."""
 
     def __init__(
-        self, settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None = None
+        self,
+        settings: TrainingTask,
+        folder: Path,
+        sample: str | None,
+        id_column: str | None = None,
+        whiten: bool = False,
     ) -> None:
-        self.settings = settings
+        self.settings, self._whiten = settings, whiten
         self.folder = folder
         self.reader, self._id_column = choose_reader(settings, folder, sample), id_column
         if self.reader.kind == "table":
@@ -51,7 +56,7 @@ class Shared:
             except ValidationError as error:
                 raise InputError(f"{path}: is damaged. Provision the bundle again.") from error
         public = None if self.reader.kind == "loader" else next(iter(self.public), None)
-        fitted = fit_preprocessing(self.settings, self.reader, self._labels, public)
+        fitted = fit_preprocessing(self.settings, self.reader, self._labels, public, self._whiten)
         aside = self._parts["aside"] if self.settings.public_share else None
         return fitted.model_copy(update={"made_public": len(aside or ())})
 
@@ -125,22 +130,27 @@ class Shared:
 
 
 def open_public_rows(
-    settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None
+    settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None, whiten: bool
 ) -> Shared:
     """The same object while the files stay as they are, so that they are read once."""
     names = settings.data, settings.public, settings.test, settings.prepared
     stamps = tuple(_stamp(folder / name) for name in names if name)
     if settings.loader and (code := source_file(settings.loader, folder)):
         stamps += tuple(_stamp(path) for path in sorted(code.parent.glob("*.py")))
-    return _shared(settings.model_dump_json(), folder.absolute(), sample, id_column, stamps)
+    return _shared(settings.model_dump_json(), folder.absolute(), sample, id_column, whiten, stamps)
 
 
 @lru_cache(maxsize=4)
 def _shared(
-    settings: str, folder: Path, sample: str | None, id_column: str | None, stamps: object
+    settings: str,
+    folder: Path,
+    sample: str | None,
+    id_column: str | None,
+    whiten: bool,
+    stamps: object,
 ) -> Shared:
     """`stamps` only tells apart the states of the files, so that a notebook sees an edit."""
-    return Shared(TrainingTask.model_validate_json(settings), folder, sample, id_column)
+    return Shared(TrainingTask.model_validate_json(settings), folder, sample, id_column, whiten)
 
 
 def _stamp(path: Path) -> int:

@@ -34,7 +34,8 @@ class TrainingData(Dataset):
         if not (sample or settings.prepared or (settings.train and settings.model not in HEADS)):
             raise InputError(NO_DATA)
         self._refuse_private_as_public()
-        self.shared = open_public_rows(settings, folder, sample, federation.unit.id_column)
+        whiten = not federation.unit.is_whole_silo
+        self.shared = open_public_rows(settings, folder, sample, federation.unit.id_column, whiten)
 
     @property
     def table_format(self) -> TableFormat | None:
