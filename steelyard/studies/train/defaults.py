@@ -55,6 +55,8 @@ _COOLING = 0.5
 _LOCAL_PACE = 0.035
 _UNFILLED_LOCAL_RATE = 0.5
 _RECORD_MOMENTUM = 0.7
+_WHITENED_TOLERANCE = 0.65
+_TILT, _STEEPEST_TILT = 1.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,11 @@ class Defaults:
         self._regresses = objective == "regression"
         self.components = task.components if task and linear and not task.functions else None
         """How many principal components the model reads, if it is the built-in linear head."""
+        self._whitened = bool(self.components) and not federation.unit.is_whole_silo
+        if self._whitened:
+            # Whitening moves noise to faint components, where later rounds undo less of it.
+            tolerance = self._scales.tolerance * _WHITENED_TOLERANCE
+            self._scales = replace(self._scales, tolerance=tolerance)
         # How many weights feed one output. Where only their total is known, this is a guess.
         if self.components:
             self._width = self.components + 1.0
@@ -144,6 +151,14 @@ class Defaults:
     def greatest_momentum(self) -> float:
         """Single gradient steps need momentum to get far. Several local steps do not."""
         return 0.0 if self._federation.unit.is_whole_silo else _RECORD_MOMENTUM
+
+    @property
+    def tilt(self) -> float:
+        """Whitened component j moves at j to minus this, over the mean of that, times the rate.
+
+        Whitening slows the first components, which a run that noise cuts short needs the most.
+        """
+        return min(_STEEPEST_TILT, _TILT / self._reach) if self._whitened else 0.0
 
     @property
     def longest_average(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float32, Floats
 from steelyard.studies.train.defaults import Defaults, Widths, expected_sigma, fixed_rates
-from steelyard.studies.train.server.denoising import denoise_head
+from steelyard.studies.train.server.denoising import denoise_head, head_paces
 
 _MOST_GROWTH = 8
 _MOST_SHRINKAGE = 1e-4
@@ -33,6 +33,10 @@ class ServerStep:
         self._fixed = fixed_rates(federation)
         self.rate = self._fixed.rate if self._fixed else self._defaults.first_rate
         """The rate of the latest step."""
+        self._paces: Float32 | float = 1.0
+        components, tilt = self._defaults.components, self._defaults.tilt
+        if components and tilt and not self._fixed:
+            self._paces = head_paces(len(model), components, tilt)
         self._steps = 0.0
         self._last_cosine = 0.0
         self._noise_variance = 0.0
@@ -45,7 +49,8 @@ class ServerStep:
         components = self._defaults.components
         # A run that settles has corrected an unknown part of its noise.
         if components and self._noise_variance and not self._defaults.settles:
-            return denoise_head(self.model, components, self._noise_variance**0.5)
+            evened = self.model / self._paces  # the filter takes the noise to be alike throughout
+            return denoise_head(evened, components, self._noise_variance**0.5) * self._paces
         return self._vectors.get("average", self.model)
 
     def apply(self, update: Floats, sigma: float) -> None:
@@ -102,7 +107,7 @@ class ServerStep:
         if momentum:
             update = update if velocity is None else update + momentum * velocity
             self._vectors["velocity"] = update
-        moved = update * self.rate
+        moved = update * (self.rate * self._paces)
         moved += (1 - decay) * self.model if decay else self.model
         self.model = moved
 
