@@ -1,6 +1,5 @@
 """Each round's radius, reference and noise, from the federation file and earlier releases alone."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from steelyard.planning.pacing import even_allowances
 from steelyard.studies.release import Estimate, Release
 from steelyard.studies.train.server.disagreement import free_disagreement, paid_disagreement
 from steelyard.studies.train.server.merging import Merged, merge
-from steelyard.studies.train.server.radius import SpreadBelief, radius_share
+from steelyard.studies.train.server.radius import SpreadBelief, radius_share, signal_share
 
 
 class ConstantSchedule:
@@ -146,10 +145,7 @@ class ChannelSchedule:
 
 
 def _signal_share(mean: Merged) -> float:
-    """The James-Stein factor, with three standard deviations added to the noise's square."""
-    parameters = len(mean.update)
-    noise_square = mean.sigma**2 * (parameters + 3 * math.sqrt(2 * parameters))
-    return 1 - noise_square / mean.norm**2 if mean.norm**2 > noise_square else 0.0
+    return signal_share(mean.norm, mean.sigma, len(mean.update))
 
 
 def _shrunk(mean: Merged) -> Float32 | None:

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from steelyard.config import Federation
+from steelyard.config.channel import Channel
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float32, Floats
 from steelyard.studies.train.defaults import Defaults, Widths, expected_sigma, fixed_rates
 from steelyard.studies.train.server.denoising import denoise_head, head_paces
+from steelyard.studies.train.server.radius import CatchUp, signal_share
 
 _MOST_GROWTH = 8
 _MOST_SHRINKAGE = 1e-4
@@ -37,6 +40,7 @@ class ServerStep:
         components, tilt = self._defaults.components, self._defaults.tilt
         if components and tilt and not self._fixed:
             self._paces = head_paces(len(model), components, tilt)
+        self._catch_up = _catch_up_for(federation, len(model))
         self._steps = 0.0
         self._last_cosine = 0.0
         self._noise_variance = 0.0
@@ -57,7 +61,7 @@ class ServerStep:
         """`sigma` is the known noise in each coordinate of `update`, which is kept, not copied."""
         update = update.astype(np.float32, copy=False)
         if self._fixed:
-            self._move(update, self._fixed.momentum, self._fixed.decay)
+            self._move(update, sigma, self._fixed.momentum, self._fixed.decay)
             return
         defaults, last = self._defaults, self._vectors.get("last_update")
         self._vectors["last_update"] = update
@@ -74,7 +78,7 @@ class ServerStep:
         if defaults.calibrates:
             self._brake(update, sigma)
         # Momentum takes up the room that is left between the rate and its limit.
-        self._move(update, min(defaults.greatest_momentum, 1 - self.rate / limit))
+        self._move(update, sigma, min(defaults.greatest_momentum, 1 - self.rate / limit))
 
         # Near the optimum the model only circles it, and its recent average lies closer.
         circling = (defaults.settles or not sigma) and last is not None and cosine < _HEADWAY
@@ -84,7 +88,8 @@ class ServerStep:
 
     def state(self) -> dict[str, Floats]:
         numbers = np.array([getattr(self, name) for name in _NUMBERS])
-        return {"model": self.model, "server": numbers, **self._vectors}
+        own = {"model": self.model, "server": numbers, **self._vectors}
+        return own | (self._catch_up.state() if self._catch_up else {})
 
     def restore(self, state: Mapping[str, Floats]) -> None:
         self.model = state["model"].astype(np.float32, copy=False)
@@ -92,6 +97,8 @@ class ServerStep:
             setattr(self, name, number)
         kept = state.keys() & _VECTORS
         self._vectors = {key: state[key].astype(np.float32, copy=False) for key in kept}
+        if self._catch_up:
+            self._catch_up.restore(state)
 
     def _brake(self, update: Float32, sigma: float) -> None:
         """Drop the momentum once the model has surely passed its optimum.
@@ -102,14 +109,26 @@ class ServerStep:
         if velocity is not None and update @ velocity < -_SURE * sigma * np.linalg.norm(velocity):
             del self._vectors["velocity"]
 
-    def _move(self, update: Float32, momentum: float, decay: float = 0) -> None:
-        velocity = self._vectors.pop("velocity", None)
+    def _move(self, update: Float32, sigma: float, momentum: float, decay: float = 0) -> None:
+        velocity, released = self._vectors.pop("velocity", None), update
         if momentum:
             update = update if velocity is None else update + momentum * velocity
             self._vectors["velocity"] = update
         moved = update * (self.rate * self._paces)
+        if self._catch_up:
+            signal = signal_share(float(np.linalg.norm(released)), sigma, len(released))
+            moved, variance = self._catch_up.lengthened(moved, self.rate * sigma, signal)
+            self._noise_variance += 0 if self._fixed else variance
         moved += (1 - decay) * self.model if decay else self.model
         self.model = moved
+
+
+def _catch_up_for(federation: Federation, parameters: int) -> CatchUp | None:
+    """Only where the radius adapts. `beta` asks for the proposal's own step, which is left so."""
+    clipping, channel = federation.clipping, federation.privacy.channel or Channel()
+    if not (clipping.centred and clipping.share) or channel.radius == "fixed" or channel.beta:
+        return None
+    return CatchUp(expected_sigma(federation) * parameters**0.5, federation.training.server_decay)
 
 
 def _cosine(one: Float32, other: Float32) -> float:
