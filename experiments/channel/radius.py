@@ -1,5 +1,6 @@
 """Does the channel schedule remove the need to tune the clip, and can it beat a tuned one?"""
 
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from experiments.common import data_options, federation, print_table, save
+from experiments.common import data_options, federation, print_table, save, write_mnist
 from steelyard.config import Federation
 from steelyard.config.topology import Topology
 from steelyard.simulation.simulator import Simulation, Simulator
@@ -20,6 +21,8 @@ TASKS = {
     },
     "AG News": {"data": "agnews-minilm.npz", "classes": {"news": [0, 1], "trade": [2, 3]}},
 }
+# No constant was chosen on this task.
+UNSEEN: dict[str, Any] = {"classes": {"even": [0, 2, 4, 6, 8], "odd": [1, 3, 5, 7, 9]}}
 SETTINGS = {
     "silo": {"unit": "silo"},
     "silo, one pool": {"unit": "silo", "pools": "federation"},
@@ -81,9 +84,9 @@ def bad_starts(bench: Bench, seeds: int, axes: Axes) -> Iterator[list[object]]:
         ]
 
 
-def tuning(data: Path, seeds: int, figure: Figure) -> Iterator[list[object]]:
-    grid = figure.subplots(len(TASKS), len(SETTINGS), sharex=True, sharey=True)
-    for row, (name, task) in zip(grid, TASKS.items(), strict=True):
+def tuning(data: Path, tasks: dict[str, Any], seeds: int, figure: Figure) -> Iterator[list[object]]:
+    grid = figure.subplots(len(tasks), len(SETTINGS), sharex=True, sharey="row")
+    for row, (name, task) in zip(grid, tasks.items(), strict=True):
         for axes, (setting, privacy) in zip(row, SETTINGS.items(), strict=True):
             axes.set_title(f"{name}, unit: {setting}")
             # Runs under unit: record vary far less, and cost more.
@@ -122,10 +125,14 @@ def main() -> None:
     parser = data_options(__doc__)
     parser.add_argument("--seeds", type=int, default=32, help="12 or more")
     args = parser.parse_args()
-    figure = Figure((11, 6), layout="constrained")
+    figure = Figure((11, 8), layout="constrained")
     header = ["data", "unit", "best constant", "start", "constant", "channel", "gap"]
     defaults = ["constant, defaults", "channel, default rates"]
-    print_table(header + defaults, tuning(args.data, args.seeds, figure))
+    with tempfile.TemporaryDirectory() as folder:
+        digits = Path(folder, "mnist.npz")
+        write_mnist(args.data, digits)
+        tasks = TASKS | {"MNIST": UNSEEN | {"data": str(digits)}}
+        print_table(header + defaults, tuning(args.data, tasks, args.seeds, figure))
     save(figure, args.out, "channel-radius")
     header = ["CIFAR-10", "seeds", "best constant", "channel, global", "channel, pool"]
     print_table(header, gains(args.data, args.seeds))
