@@ -8,9 +8,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
+
 from steelyard.config import Federation
 from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float32
 from steelyard.planning.forecast import forecast, mean_variance
+from steelyard.studies.train.server.denoising import component_ranks
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ _LOCAL_PACE = 0.035
 _UNFILLED_LOCAL_RATE = 0.5
 _RECORD_MOMENTUM = 0.7
 _WHITENED_TOLERANCE = 0.65
-_TILT, _STEEPEST_TILT = 1.0, 0.5
+_TILT, _STEEPEST_TILT = 1.5, 0.5
 
 
 @dataclass(frozen=True)
@@ -115,11 +119,6 @@ class Defaults:
         self._regresses = objective == "regression"
         self.components = task.components if task and linear and not task.functions else None
         """How many principal components the model reads, if it is the built-in linear head."""
-        self._whitened = bool(self.components) and not federation.unit.is_whole_silo
-        if self._whitened:
-            # Whitening moves noise to faint components, where later rounds undo less of it.
-            tolerance = self._scales.tolerance * _WHITENED_TOLERANCE
-            self._scales = replace(self._scales, tolerance=tolerance)
         # How many weights feed one output. Where only their total is known, this is a guess.
         if self.components:
             self._width = self.components + 1.0
@@ -131,6 +130,12 @@ class Defaults:
             self._width = parameters**0.5
         travel = self._tolerable_rate(sigma) * self._rounds
         self._reach = travel / (_SETTLING_STRIDES * self._scales.stride)
+        self._tilt = min(_STEEPEST_TILT, _TILT / self._reach)
+        if self.components and not (federation.unit.is_whole_silo or self._regresses):
+            # Whitening moves noise to faint components, where later rounds undo less of it.
+            tolerance = self._scales.tolerance * _WHITENED_TOLERANCE
+            self._scales = replace(self._scales, tolerance=tolerance)
+            self._reach *= _WHITENED_TOLERANCE
         self.settles = self._reach > 1
         """Whether noise lets the model get near its optimum, where rounds correct earlier noise."""
 
@@ -152,13 +157,23 @@ class Defaults:
         """Single gradient steps need momentum to get far. Several local steps do not."""
         return 0.0 if self._federation.unit.is_whole_silo else _RECORD_MOMENTUM
 
-    @property
-    def tilt(self) -> float:
-        """Whitened component j moves at j to minus this, over the mean of that, times the rate.
+    def paces(self, parameters: int) -> Float32 | float:
+        """Each parameter's share of the rate, in a built-in head on whitened components.
 
         Whitening slows the first components, which a run that noise cuts short needs the most.
         """
-        return min(_STEEPEST_TILT, _TILT / self._reach) if self._whitened else 0.0
+        task = self._federation.training_task
+        if not (task and task.components and task.model in ("linear", "mlp")):
+            return 1.0
+        if task.functions or self._federation.unit.is_whole_silo:
+            return 1.0
+        by_rank = component_ranks(task.components) ** -self._tilt
+        by_rank /= by_rank.mean()
+        units = task.hidden[0] if task.model == "mlp" else parameters // len(by_rank)
+        first_layer = np.append(np.tile(by_rank[:-1], units), np.repeat(by_rank[-1], units))
+        paces = np.ones(parameters, np.float32)
+        paces[: len(first_layer)] = first_layer
+        return paces
 
     @property
     def longest_average(self) -> float:

@@ -5,6 +5,7 @@ import safetensors.numpy
 from steelyard.config.topology import Topology
 from steelyard.studies.train.defaults import expected_sigma
 from steelyard.studies.train.server.denoising import denoise_head
+from steelyard.studies.train.server.radius import CatchUp
 from steelyard.studies.train.server.server_step import ServerStep
 from tests.harness import federation_of
 
@@ -55,18 +56,58 @@ def test_without_noise_it_finds_an_optimum_at_any_distance(distance):
     assert np.linalg.norm(server.result - optimum) < 0.05 * distance
 
 
-@pytest.mark.parametrize("privacy", [{"epsilon": 1}, {"epsilon": 300}, {"unit": "record"}])
+@pytest.mark.parametrize(
+    "privacy", [{"epsilon": 1}, {"epsilon": 300}, {"unit": "record"}, {"schedule": "channel"}]
+)
 def test_a_restart_changes_nothing(privacy):
     updates = np.random.default_rng(0).normal(size=(8, 20)).astype(np.float32)
     updates.flags.writeable = False
     (steady, sigma), (restarted, _) = server_of(**privacy), server_of(**privacy)
-    for update in updates:
+    for growth, update in enumerate(updates, 1):
         for server in steady, restarted:
-            server.apply(update, sigma)
+            server.apply(update, sigma * growth)
         saved = safetensors.numpy.save(restarted.state())
         restarted, _ = server_of(**privacy)
         restarted.restore(safetensors.numpy.load(saved))
         np.testing.assert_array_equal(restarted.result, steady.result)
+
+
+def weights_of_rounds(radii, length=1.0, epsilon=0.1, **privacy):
+    """How far each round's update counts in the model, at radius 1. Its noise is 1 there."""
+    server, _ = server_of({"server_rate": 1}, epsilon=epsilon, **{"schedule": "channel"} | privacy)
+    for radius, axis in zip(radii, np.eye(20, dtype=np.float32), strict=False):
+        server.apply(axis * radius * length, radius)
+    return server.model[: len(radii)] / length
+
+
+def test_noisy_rounds_count_alike_when_the_radius_grows():
+    assert weights_of_rounds([0.1, 0.1, 0.5, 2]) == pytest.approx([2] * 4, rel=0.01)
+
+
+def test_a_falling_radius_takes_no_step_back_and_its_return_adds_none():
+    assert weights_of_rounds([2, 1, 2]) == pytest.approx([2, 1, 2], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"length": 1000},
+        {"epsilon": 1000},
+        {"schedule": "constant"},
+        {"channel": {"radius": "fixed"}},
+    ],
+)
+def test_sure_steps_and_those_at_a_fixed_radius_are_not_lengthened(case):
+    assert weights_of_rounds([1, 2], **case) == pytest.approx([1, 2], rel=0.01)
+
+
+def test_catching_up_says_how_much_noise_it_adds():
+    catch_up, rng = CatchUp(noise_norm=2, decay=0), np.random.default_rng(0)
+    model, variance = np.zeros(100_000), 0
+    for noise in 1, 3, 2, 4, 8:
+        step, added = catch_up.lengthened(rng.normal(0, noise, len(model)), noise, signal=0.1)
+        model, variance = model + step, variance + noise**2 + added
+    assert model.var() == pytest.approx(variance, rel=0.02)
 
 
 def noisy_heads(signal, count=50):

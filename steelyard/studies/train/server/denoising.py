@@ -36,20 +36,14 @@ def denoise_head(model: Float32, components: int, sigma: float) -> Float32:
     return np.concatenate([head[:, :-1].ravel(), head[:, -1]], dtype=np.float32)
 
 
-def head_paces(parameters: int, components: int, tilt: float) -> Float32:
-    """Each parameter's share of the rate: its component's rank to minus `tilt`, with mean 1."""
-    outputs, paces = parameters // (components + 1), _ranks(components) ** -tilt
-    paces /= paces.mean()
-    return np.concatenate([np.tile(paces[:-1], outputs), [paces[-1]] * outputs], dtype=np.float32)
-
-
-def _ranks(components: int) -> Float64:
+def component_ranks(components: int) -> Float64:
+    """Of each component, and then of the bias."""
     return np.append(np.arange(1.0, components + 1), _BIAS_RANK)
 
 
 def _posterior(energies: Float64, freedom: int) -> tuple[Float64, Float64]:
     """Signal variances and their probabilities, by height, slope, component and excess."""
-    ranks = _ranks(len(energies) - 1)
+    ranks = component_ranks(len(energies) - 1)
     signal = np.multiply.outer(np.multiply.outer(_HEIGHTS, ranks ** -_SLOPES[:, None]), _EXCESSES)
     fits = (
         np.log(_EXCESS_ODDS) - (energies[:, None] / (1 + signal) + freedom * np.log1p(signal)) / 2

@@ -9,7 +9,7 @@ from steelyard.config.channel import Channel
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float32, Floats
 from steelyard.studies.train.defaults import Defaults, Widths, expected_sigma, fixed_rates
-from steelyard.studies.train.server.denoising import denoise_head, head_paces
+from steelyard.studies.train.server.denoising import denoise_head
 from steelyard.studies.train.server.radius import CatchUp, signal_share
 
 _MOST_GROWTH = 8
@@ -36,10 +36,7 @@ class ServerStep:
         self._fixed = fixed_rates(federation)
         self.rate = self._fixed.rate if self._fixed else self._defaults.first_rate
         """The rate of the latest step."""
-        self._paces: Float32 | float = 1.0
-        components, tilt = self._defaults.components, self._defaults.tilt
-        if components and tilt and not self._fixed:
-            self._paces = head_paces(len(model), components, tilt)
+        self._paces = 1.0 if self._fixed else self._defaults.paces(len(model))
         self._catch_up = _catch_up_for(federation, len(model))
         self._steps = 0.0
         self._last_cosine = 0.0
