@@ -90,7 +90,7 @@ class CatchUp:
         self._covariance = memory * (covariance + doubt * noise**2)
         self._variance = memory**2 * ((1 + extra) ** 2 * self._variance + (doubt * noise) ** 2)
         self._stride = max(noise, memory * self._stride + (1 - memory) * noise)
-        self._steps = memory * ((1 + extra) * earlier + doubt * step)
+        self._steps = np.asarray(memory * ((1 + extra) * earlier + doubt * step), np.float32)
         return step + extra * earlier, added
 
     def state(self) -> dict[str, Floats]:
