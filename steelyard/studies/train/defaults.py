@@ -8,9 +8,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
+
 from steelyard.config import Federation
 from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float32
 from steelyard.planning.forecast import forecast, mean_variance
+from steelyard.studies.train.server.denoising import component_ranks
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ _COOLING = 0.5
 _LOCAL_PACE = 0.035
 _UNFILLED_LOCAL_RATE = 0.5
 _RECORD_MOMENTUM = 0.7
+_WHITENED_TOLERANCE = 0.65
+_TILT, _STEEPEST_TILT = 1.5, 0.5
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,12 @@ class Defaults:
             self._width = parameters**0.5
         travel = self._tolerable_rate(sigma) * self._rounds
         self._reach = travel / (_SETTLING_STRIDES * self._scales.stride)
+        self._tilt = min(_STEEPEST_TILT, _TILT / self._reach)
+        if self.components and not (federation.unit.is_whole_silo or self._regresses):
+            # Whitening moves noise to faint components, where later rounds undo less of it.
+            tolerance = self._scales.tolerance * _WHITENED_TOLERANCE
+            self._scales = replace(self._scales, tolerance=tolerance)
+            self._reach *= _WHITENED_TOLERANCE
         self.settles = self._reach > 1
         """Whether noise lets the model get near its optimum, where rounds correct earlier noise."""
 
@@ -144,6 +156,24 @@ class Defaults:
     def greatest_momentum(self) -> float:
         """Single gradient steps need momentum to get far. Several local steps do not."""
         return 0.0 if self._federation.unit.is_whole_silo else _RECORD_MOMENTUM
+
+    def paces(self, parameters: int) -> Float32 | float:
+        """Each parameter's share of the rate, in a built-in head on whitened components.
+
+        Whitening slows the first components, which a run that noise cuts short needs the most.
+        """
+        task = self._federation.training_task
+        if not (task and task.components and task.model in ("linear", "mlp")):
+            return 1.0
+        if task.functions or self._federation.unit.is_whole_silo:
+            return 1.0
+        by_rank = component_ranks(task.components) ** -self._tilt
+        by_rank /= by_rank.mean()
+        units = task.hidden[0] if task.model == "mlp" else parameters // len(by_rank)
+        first_layer = np.append(np.tile(by_rank[:-1], units), np.repeat(by_rank[-1], units))
+        paces = np.ones(parameters, np.float32)
+        paces[: len(first_layer)] = first_layer
+        return paces
 
     @property
     def longest_average(self) -> float:

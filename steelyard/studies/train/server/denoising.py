@@ -36,9 +36,14 @@ def denoise_head(model: Float32, components: int, sigma: float) -> Float32:
     return np.concatenate([head[:, :-1].ravel(), head[:, -1]], dtype=np.float32)
 
 
+def component_ranks(components: int) -> Float64:
+    """Of each component, and then of the bias."""
+    return np.append(np.arange(1.0, components + 1), _BIAS_RANK)
+
+
 def _posterior(energies: Float64, freedom: int) -> tuple[Float64, Float64]:
     """Signal variances and their probabilities, by height, slope, component and excess."""
-    ranks = np.append(np.arange(1.0, len(energies)), _BIAS_RANK)
+    ranks = component_ranks(len(energies) - 1)
     signal = np.multiply.outer(np.multiply.outer(_HEIGHTS, ranks ** -_SLOPES[:, None]), _EXCESSES)
     fits = (
         np.log(_EXCESS_ODDS) - (energies[:, None] / (1 + signal) + freedom * np.log1p(signal)) / 2
