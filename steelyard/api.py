@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from steelyard.simulation.simulator import Simulation
     from steelyard.studies.plan import Plan
     from steelyard.studies.results.findings import Findings
-    from steelyard.studies.train.model.prediction import TrainedModel
+    from steelyard.studies.train.model.prediction import FittedRegression, TrainedModel
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Result:
         cost = escape(" ".join(describe_cost(self.report)))
         return f"{found._repr_html_() if (found := self.result) else ''}<p>Privacy: {cost}</p>"
 
-    def load_model(self) -> "TrainedModel":
+    def load_model(self) -> "TrainedModel | FittedRegression":
         from steelyard.membership.bundle import MODEL
         from steelyard.studies.train.model.prediction import load_model
 
