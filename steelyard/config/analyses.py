@@ -8,10 +8,13 @@ from steelyard.config.fields import suggest
 from steelyard.config.task import (
     MAX_CLASSES,
     BaseTask,
+    ClassGroups,
     ColumnEntry,
     Columns,
     Function,
+    Range,
     TrainingTask,
+    Words,
 )
 
 EVERYONE = "all"
@@ -117,6 +120,100 @@ class SurvivalTask(GroupedTask):
         return self
 
 
+FamilyName = Literal["linear", "logistic", "poisson", "hazards"]
+
+_OUTCOME_KEYS = {
+    "linear": (("label",), ("label_range",)),
+    "logistic": (("label",), ("classes",)),
+    "poisson": (("label",), ("label_range",)),
+    "hazards": (("time", "event", "horizon"), ()),
+}
+"""Those that each family needs, and those that it may have."""
+
+
+class GlmTask(AnalysisTask):
+    kind: Literal["glm"]
+    family: FamilyName = "logistic"
+    """For a number, one of two classes, a count, or the time to an event."""
+    columns: Columns
+    """Each has a `range`, is a `number`, or has `categories`, the first being the reference."""
+    interactions: Words = ()
+    """Products of two `columns`, each written `a:b`."""
+    label: str | None = None
+    """The column of the outcome, in every family but `hazards`."""
+    classes: ClassGroups | None = None
+    """Logistic: the two classes, the later being the positive one. By default 0 and 1."""
+    label_range: Range | None = None
+    """Linear and Poisson: the label is clipped to this. Without it, a first step finds a scale."""
+    time: str | None = None
+    """Hazards: the column of how long each row was followed."""
+    event: str | None = None
+    """Hazards: the column that is 1 where that ended in the event, and 0 where it was censored."""
+    horizon: float | None = Field(None, gt=0)
+    """Hazards: the time at which all who are still followed are censored."""
+
+    counts = False
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return [name for name in (self.label, self.time, self.event) if name]
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The two columns of each interaction."""
+        return [self._pair(written) for written in self.interactions]
+
+    def _pair(self, written: str) -> tuple[str, str]:
+        # A column's own name may hold a colon.
+        for at in (at for at, mark in enumerate(written) if mark == ":"):
+            first, second = written[:at].strip(), written[at + 1 :].strip()
+            if first != second and {first, second} <= self.columns.keys():
+                return first, second
+        raise ValueError(
+            f"interactions: `{written}` does not name two different columns. Write `a:b`, with no "
+            "spaces, and list both in `columns`"
+        )
+
+    @model_validator(mode="after")
+    def _outcome_suits_the_family(self) -> Self:
+        needed, allowed = _OUTCOME_KEYS[self.family]
+        for key in "label", "classes", "label_range", "time", "event", "horizon":
+            if key in needed and not getattr(self, key):
+                raise ValueError(f"`family: {self.family}` needs `{key}`. Add it")
+            if key not in needed + allowed and getattr(self, key) is not None:
+                raise ValueError(
+                    f"`{key}` has no effect under `family: {self.family}`. Change one of them"
+                )
+        if self.classes and len(self.classes) != 2:
+            raise ValueError(
+                "classes: a logistic model has two. List two, or group the labels, as in "
+                "`{well: [a], ill: [b, c]}`"
+            )
+        if self.family == "poisson" and self.label_range and self.label_range[0] < 0:
+            raise ValueError("label_range: a count is never negative. Start it at 0")
+        if self.time and self.time == self.event:
+            raise ValueError("`time` and `event` must be different columns. Change one")
+        return self
+
+    @model_validator(mode="after")
+    def _terms_can_be_named(self) -> Self:
+        for name, column in self.columns.items():
+            if name in self.outcome_columns:
+                raise ValueError(f"columns.{name}: this is the outcome. Remove it from `columns`")
+            if not (column.is_number or column.categories):
+                raise ValueError(
+                    f"columns.{name}: coefficients need the names of categories, which may not "
+                    f"come from a silo's rows. Make it `number`, or give it {_SPELT_OUT}"
+                )
+            if len(column.categories or ()) == 1:
+                raise ValueError(
+                    f"columns.{name}: list the reference category and at least one more"
+                )
+        if len(set(map(frozenset, self.pairs))) < len(self.interactions):
+            raise ValueError("interactions: a pair is listed twice. Keep one")
+        return self
+
+
 class EvaluationTask(AnalysisTask):
     kind: Literal["evaluate"]
     of: str
@@ -152,13 +249,15 @@ AnyTask = Annotated[
     Annotated[TrainingTask, Tag("[train]")]
     | Annotated[DescriptionTask, Tag("[describe]")]
     | Annotated[SurvivalTask, Tag("[survival]")]
+    | Annotated[GlmTask, Tag("[glm]")]
     | Annotated[EvaluationTask, Tag("[evaluate]")]
     | Annotated[HistogramTask, Tag("[histogram]")],
     Discriminator(
         _kind_of,
         custom_error_type="kind",
         custom_error_message=(
-            "there is no such `kind`. Use one of: train, describe, survival, evaluate, histogram"
+            "there is no such `kind`. Use one of: train, describe, survival, glm, evaluate, "
+            "histogram"
         ),
     ),
 ]

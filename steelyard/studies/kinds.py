@@ -8,6 +8,7 @@ from steelyard.config import Federation
 from steelyard.core.errors import InputError
 from steelyard.studies.describe.kind import Describing
 from steelyard.studies.evaluate.kind import Evaluating
+from steelyard.studies.glm.kind import Regressing
 from steelyard.studies.histogram.kind import Histogram
 from steelyard.studies.kind import Kind
 from steelyard.studies.results.findings import Findings
@@ -18,6 +19,7 @@ KINDS: Mapping[str, type[Kind]] = {
     "train": Training,
     "describe": Describing,
     "survival": FollowingUp,
+    "glm": Regressing,
     "evaluate": Evaluating,
     "histogram": Histogram,
 }

@@ -10,6 +10,7 @@ from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.records import Fitted
 from steelyard.data.seal_history import SealHistory
 from steelyard.membership.bundle import Bundle
+from steelyard.studies.glm.model import METADATA_KEY as REGRESSION_KEY
 
 METADATA_KEY = "steelyard"
 
@@ -51,7 +52,21 @@ def why_unsure(recipe: Recipe, silo: Bundle, history: SealHistory, seal: str | N
     return None
 
 
+def is_regression(path: Path) -> bool:
+    """Whether `kind: glm` wrote the file."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return REGRESSION_KEY in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 def read_recipe(path: Path) -> Recipe:
+    if is_regression(path):
+        raise InputError(
+            f"{path}: is a model of `kind: glm`, which only `predict` takes. Name one of "
+            "`kind: train`."
+        )
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return Recipe.model_validate_json((file.metadata() or {}).get(METADATA_KEY, ""))

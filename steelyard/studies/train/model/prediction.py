@@ -15,10 +15,11 @@ from steelyard.data.features.labels import Classes, Quantity
 from steelyard.data.features.preprocessing import Preprocessing, usable_rows
 from steelyard.data.readers.loaders import LoaderReader
 from steelyard.data.records import Array, Records
+from steelyard.studies.glm.model import RegressionModel
 from steelyard.studies.train.model.building import build_head, make_task, outputs_of
 from steelyard.studies.train.model.model_file import read_model
 from steelyard.studies.train.model.modules import build_for_training
-from steelyard.studies.train.recipe import Recipe
+from steelyard.studies.train.recipe import Recipe, is_regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +65,38 @@ class TrainedModel:
         return Predictions(records, chosen, classes, outputs.softmax(1).numpy())
 
 
+@dataclass(frozen=True, eq=False)
+class FittedRegression:
+    """What `kind: glm` leaves."""
+
+    model: RegressionModel
+
+    def predict(self, path: Location) -> Predictions:
+        """A class, an expected label, or a hazard ratio against the cohort's average row."""
+        table = self.model.read_rows(Path(path))
+        if not len(table):
+            raise InputError(f"{path}: holds no rows to predict.")
+        means, classes = self.model.means(table), self.model.classes
+        if not classes:
+            return Predictions(table, means)
+        chances = np.column_stack([1 - means, means]).astype(np.float32)
+        return Predictions(table, np.array(classes, object)[chances.argmax(1)], classes, chances)
+
+
 def load_model(
     path: Location,
     federation: Source | None = None,
     *,
     folder: Location | None = None,
     study: StudySource | None = None,
-) -> TrainedModel:
+) -> TrainedModel | FittedRegression:
     """A module of the user's own is built by the code that the `federation` file, or the
     `study` in it, names.
 
     A model file alone never makes code run.
     """
+    if is_regression(Path(path)):
+        return FittedRegression(RegressionModel.read(Path(path)))
     recipe, tensors = read_model(Path(path))
     parsed, start = (
         resolve(federation, folder, study) if federation and not recipe.widths else (None, Path())

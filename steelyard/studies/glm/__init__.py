@@ -1,0 +1,1 @@
+"""`kind: glm`: regression coefficients, with intervals that include the noise."""

@@ -1,0 +1,87 @@
+"""A row becomes its columns, and then its label, or its time and its event."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from steelyard.config import Federation
+from steelyard.config.analyses import GlmTask
+from steelyard.config.task import Column
+from steelyard.core.arrays import Flags, Float64
+from steelyard.core.digest import digest
+from steelyard.core.errors import InputError
+from steelyard.data import words
+from steelyard.data.records import Array, log, quoted, tolerate
+from steelyard.data.scaling import Scale
+from steelyard.studies.summing.columns import ColumnData, read_column, read_follow_up
+
+if TYPE_CHECKING:
+    from steelyard.data.tables.table import Table
+
+USUAL_CLASSES = {"0": ("no", "false"), "1": ("yes", "true")}
+
+
+class RegressionData(ColumnData):
+    """Only complete rows are used."""
+
+    task: GlmTask
+
+    def __init__(self, federation: Federation, folder: Path, task: GlmTask) -> None:
+        outcome = dict.fromkeys(task.outcome_columns, Column())
+        super().__init__(federation, folder, task, task.columns | outcome)
+        self._classes: dict[str, int] = {}
+        for at, (name, labels) in enumerate((task.classes or USUAL_CLASSES).items()):
+            for label in name, *labels:
+                if self._classes.setdefault(words.key_of(label), at) != at:
+                    raise InputError(f"task.classes: {quoted(label)} is in two classes. Keep one.")
+
+    @cached_property
+    def meaning(self) -> bytes:
+        keys = {"family", "columns", "label", "label_range", "time", "event", "horizon"}
+        content = [self.task.model_dump(include=keys), self.task.pairs, self._classes]
+        return digest("glm", json.dumps(content, sort_keys=True))
+
+    def values(self, table: "Table") -> Float64:
+        task = self.task
+        columns = [read_column(table, name, task.columns[name]) for name in sorted(task.columns)]
+        if lacking := int(np.isnan(columns).any(axis=0).sum()):
+            log.warning(
+                "%s: %s rows lack a cell of `columns`: left out.", table.source, f"{lacking:,}"
+            )
+        if task.time and task.event:
+            return np.column_stack([*columns, *read_follow_up(table, task.time, task.event)])
+        read = self._read_classes if task.family == "logistic" else self._read_numbers
+        return np.column_stack([*columns, read(table, str(task.label))])
+
+    def is_usable(self, values: Float64) -> Array:
+        return np.asarray(~np.isnan(values).any(axis=1))
+
+    def _read_classes(self, table: "Table", label: str) -> Float64:
+        cells, which = table.distinct(label)
+        found = words.look_up(cells, self._classes)[which]
+        names = " nor ".join(map(quoted, self.task.classes or USUAL_CLASSES))
+        cure = "Correct it, or list it in `task.classes`."
+        _tolerate(table, label, found == words.UNKNOWN, f"is neither {names}", cure)
+        return np.where(found < 0, np.nan, found)
+
+    def _read_numbers(self, table: "Table", label: str) -> Float64:
+        scale = Scale.of_range(*self.task.label_range) if self.task.label_range else None
+        table.refuse_doubtful_numbers({label: scale})
+        values = table.numbers(label, scale)
+        if scale:
+            known = scale.apply(values[~np.isnan(values)])
+            scale.check(known, f"{table.source}, the label", "task.label_range")
+        negative = (values < 0) & (self.task.family == "poisson")
+        cure = "Correct it, or use `family: linear`."
+        _tolerate(table, label, negative, "is a negative count", cure)
+        return np.where(negative, np.nan, values)
+
+
+def _tolerate(table: "Table", label: str, wrong: Flags, problem: str, cure: str) -> None:
+    for row in np.flatnonzero(wrong)[:1]:
+        cell = f"{table.place(row)}: {quoted(table.cells(label)[row].as_py())}"
+        said = f"{table.source}, {cell} in column {quoted(label)} {problem}"
+        tolerate(int(wrong.sum()), len(table), said, "left out", cure)

@@ -1,0 +1,268 @@
+"""`kind: glm`: margins, early steps, late steps and, for hazards, the concordance."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from steelyard.config.analyses import GlmTask
+from steelyard.config.task import Column
+from steelyard.config.topology import Topology
+from steelyard.core.arrays import Float32, Float64
+from steelyard.core.errors import InputError
+from steelyard.core.vectors import Dense, Part, Sparse
+from steelyard.data.records import Examples
+from steelyard.membership.bundle import MODEL
+from steelyard.studies.glm import baseline, concordance, scores
+from steelyard.studies.glm.coefficients import coefficients, in_units
+from steelyard.studies.glm.dataset import RegressionData
+from steelyard.studies.glm.design import INTERCEPT, Design, Ranges, scaled
+from steelyard.studies.glm.findings import Coefficient, Regression
+from steelyard.studies.glm.forecast import forecast
+from steelyard.studies.glm.margins import Margins, MarginSums
+from steelyard.studies.glm.model import Formula, RegressionModel
+from steelyard.studies.glm.newton import Fit, Start
+from steelyard.studies.glm.query import Layout
+from steelyard.studies.glm.schedule import SHARES, Purpose, Stage, stages
+from steelyard.studies.release import Sum
+from steelyard.studies.results.intervals import Interval
+from steelyard.studies.summing import magnitudes
+from steelyard.studies.summing.ranges import RangeSurvey
+from steelyard.studies.summing.steps import Step, SummingKind
+
+_SURVEY_DISCOUNT = 0.5
+"""A found range only sets a scale here, so it is worth less than in a description."""
+_LEAST_COHORT = 4
+"""Standard deviations of the noise in its count."""
+_FAR_OFF = 0.5
+"""With this share of a column outside its range, the study stops after the margins."""
+
+
+class Regressing(SummingKind):
+    findings, files = Regression, (MODEL,)
+
+    @property
+    def task(self) -> GlmTask:
+        return cast(GlmTask, self.federation.task)
+
+    @cached_property
+    def dataset(self) -> RegressionData:
+        return RegressionData(self.federation, self.folder, self.task)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        layout, ranking = self._layout, len(self._design) + len(baseline.EDGES)
+        sizes: dict[Purpose, tuple[int, int, float]] = {
+            Purpose.MARGINS: (0, self._margins.length, self._margins.radius),
+            Purpose.RESIDUALS: (layout.inputs, magnitudes.CELLS, 1),
+            Purpose.RISKS: (ranking, concordance.CELLS, 1),
+            Purpose.PAIRS: (ranking + concordance.CORNERS, 2, concordance.RADIUS),
+        }
+        sizes |= {own: (layout.inputs, layout.length(SHARES[own]), 1) for own in SHARES}
+        steps = []
+        for purpose, cost in self._stages:
+            inputs, length, radius = sizes[purpose]
+            steps.append(Step(self._survey.inputs + inputs, length, radius, cost))
+        return [*self._survey.steps(_SURVEY_DISCOUNT * sum(own.cost for own in steps)), *steps]
+
+    def parts(self, step: int, inputs: Float32, rows: Examples) -> list[Part]:
+        if step < self._survey.rounds:
+            return self._survey.parts(rows.inputs)
+        purpose, family = self._stages[step - self._survey.rounds].purpose, self.task.family
+        sent, rest = np.split(inputs.astype(np.float64), [self._survey.inputs])
+        ranges, whole = self._survey.from_inputs(sent), slice(0, self.steps[step].length)
+        own = self._rows(rows.inputs, ranges)
+        if purpose is Purpose.MARGINS:
+            outcome = 2 * own.times - 1
+            if family != "hazards":
+                outcome = scaled(rows.inputs[:, -1], self._label_range(ranges), False)
+            return [Dense(whole, self._margins.vectors(rows.inputs, ranges, outcome, own.labels))]
+        if purpose in (Purpose.RISKS, Purpose.PAIRS):
+            ranking, shares, table = np.split(
+                rest, len(self._design) + np.array([0, len(baseline.EDGES)])
+            )
+            places = concordance.places(own.terms @ ranking, own.times, shares)
+            if purpose is Purpose.PAIRS:
+                return [Dense(whole, concordance.pair_vectors(places, own.labels, table))]
+            outlasts = (own.times >= 1) * (1 - own.labels)
+            return [Sparse(whole, concordance.cells(places, outlasts), np.ones(len(rows)))]
+        query = self._layout.unpacked(rest)
+        if purpose is Purpose.RESIDUALS:
+            means, _, spreads = scores.fitted(family, own, query)
+            cells = magnitudes.cell_of(((own.labels - means) / spreads) ** 2)
+            return [Sparse(whole, cells, np.ones(len(rows)))]
+        found, seats = scores.scores(family, own, query), self.federation.unit.seats
+        return scores.parts(found, self._layout, query, SHARES[purpose], rows.held, seats)
+
+    def inputs_after(self, sums: Sequence[Sum]) -> Float64:
+        ranges = self._survey.as_inputs(sums)
+        purpose = self._stages[len(sums) - self._survey.rounds].purpose
+        if purpose is Purpose.MARGINS:
+            return ranges
+        fit = self._fit(sums)
+        if purpose not in (Purpose.RISKS, Purpose.PAIRS):
+            return np.hstack([ranges, self._layout.packed(fit.query)])
+        margins, terms = fit.start.margins, fit.pooled.coefficients[: len(self._design)]
+        ranking = concordance.standardised(terms, fit.start.moments)
+        table = concordance.outlasting(sums[-1], margins.units) if purpose is Purpose.PAIRS else []
+        return np.hstack([ranges, ranking, baseline.event_shares(margins.events), table])
+
+    def should_stop(self, sums: Sequence[Sum]) -> bool:
+        return len(sums) <= self._survey.rounds + 1 and bool(self._far_off(sums))
+
+    def conclude(self, sums: Sequence[Sum]) -> Regression:
+        task, design, warnings = self.task, self._design, self._far_off(sums)
+        found, rows = dict.fromkeys(design.names, Coefficient()), Interval()
+        scored = {"concordance": Interval()} if task.family == "hazards" else {}
+        if len(sums) > self._survey.rounds:
+            fit, ranges = self._fit(sums), self._survey.ranges(sums)
+            margins = fit.start.margins
+            if not _is_empty(margins):
+                rows = Interval.around(margins.units, margins.stderr, 0)
+            if fit.late:
+                found = coefficients(design, fit, ranges, self._label_range(ranges))
+            if scored and len(sums) == self.rounds:
+                events = fit.outcome.variance * margins.units
+                scored["concordance"] = concordance.estimate(
+                    sums[-2], sums[-1], margins.units, events
+                )
+        if len(sums) < self.rounds:
+            warnings.append(f"These figures rest on {len(sums)} of {self.rounds} rounds.")
+        places = {name: at for at, name in enumerate(task.columns)}
+        order = {
+            name: (len(term), places[min(term)] if len(term) == 1 else 0)
+            for name, term in zip(design.names, design.terms, strict=True)
+            if not (scored and name == INTERCEPT)
+        }
+        return Regression(
+            family=task.family,
+            outcome=task.outcome_columns[-1],
+            rows=rows,
+            counts_people=bool(self.federation.unit.id_column),
+            coefficients={name: found[name] for name in sorted(order, key=order.__getitem__)},
+            references={n: own.categories[0] for n, own in task.columns.items() if own.categories},
+            scores=scored,
+            warnings=warnings,
+        )
+
+    def save(self, sums: Sequence[Sum], out: Path) -> None:
+        if len(sums) <= self._survey.rounds or not (fit := self._fit(sums)).late:
+            return
+        design, ranges, means = self._design, self._survey.ranges(sums), {}
+        values, _ = in_units(design, fit, ranges, self._label_range(ranges))
+        moments = fit.start.margins.factor_moments(design)
+        for name, own in zip(design.columns, moments, strict=True):
+            low, high = ranges.get(name, (-1, 1))
+            means[name] = ((low + high + own[0, 1:] * (high - low)) / 2).tolist()
+        if self.task.family == "hazards":
+            values[0] -= fit.start.moments[0] @ fit.pooled.coefficients[: len(design)]
+        task = self.task.model_copy(update={"data": None, "prepared": None})
+        formula = Formula(task=task, terms=design.names, means=means)
+        RegressionModel(formula, values).save(out / MODEL)
+
+    def errors(self, topology: Topology) -> dict[str, float]:
+        self._survey.refuse_hopeless(self, topology)
+        margin_variance = self.expected_variance(topology, self._survey.rounds)
+        late = self._late_variance(margin_variance)
+        errors = forecast(self.task.family, len(self._design), topology, late)
+        if topology.slots < _LEAST_COHORT * math.sqrt(margin_variance):
+            raise InputError(
+                f"task: noise would hide all {topology.slots:,.0f} "
+                f"{self.federation.privacy.count_key}. Raise the budget."
+            )
+        return errors
+
+    @cached_property
+    def _design(self) -> Design:
+        return Design(self.task)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(len(self._design), self.task.family == "hazards")
+
+    @cached_property
+    def _margins(self) -> MarginSums:
+        return MarginSums(self._design, self.task.family == "hazards")
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        return stages(self.task.family)
+
+    @cached_property
+    def _survey(self) -> RangeSurvey:
+        task, label = self.task, {}
+        if task.family in ("linear", "poisson"):
+            label = {str(task.label): Column(kind="number", range=task.label_range)}
+        return RangeSurvey(self._design.columns | label)
+
+    @cached_property
+    def _fits(self) -> "WeakKeyDictionary[Sum, Fit]":
+        """By the last sum that each rests on."""
+        return WeakKeyDictionary()
+
+    def _label_range(self, ranges: Ranges) -> tuple[float, float]:
+        return ranges.get(self.task.outcome_columns[-1], (0, 1))
+
+    def _rows(self, values: Float64, ranges: Ranges) -> scores.Rows:
+        task, labels = self.task, values[:, -1]
+        terms = self._design.matrix(self._design.factors(values, ranges))
+        if task.horizon:
+            times = values[:, -2] / task.horizon
+            return scores.Rows(terms, labels * (times <= 1), np.minimum(times, 1), (0, 1))
+        limits = task.label_range or (0, 1 if task.family == "logistic" else math.inf)
+        if task.family == "linear":
+            labels = scaled(labels, self._label_range(ranges), False)
+            limits = (-1, 1) if task.label_range else (-math.inf, math.inf)
+        return scores.Rows(terms, np.clip(labels, *limits), np.zeros(len(terms)), limits)
+
+    def _late_variance(self, margin_variance: float) -> float:
+        """Of the noise in the late steps' mean, at a radius of 1."""
+        late = sum(cost for purpose, cost in self._stages if purpose is Purpose.LATE)
+        return margin_variance / self._margins.radius**2 * self._stages[0].cost / late
+
+    def _fit(self, sums: Sequence[Sum]) -> Fit:
+        """The sums must reach the margins."""
+        if (last := sums[-1]) not in self._fits:
+            self._fits[last] = self._next_fit(sums)
+        return self._fits[last]
+
+    def _next_fit(self, sums: Sequence[Sum]) -> Fit:
+        last, (stage, *later) = sums[-1], self._stages[len(sums) - self._survey.rounds - 1 :]
+        if stage.purpose is Purpose.MARGINS:
+            variance = self._late_variance(last.variance) / SHARES[Purpose.LATE].score
+            start = Start.of(self._design, self._margins.read(last), variance)
+            return Fit.first(self.task.family, start, self._label_range(self._survey.ranges(sums)))
+        fit = self._fit(sums[:-1])
+        if stage.purpose is Purpose.RESIDUALS:
+            return fit.after_residuals(last)
+        if stage.purpose not in SHARES:
+            return fit
+        answer = self._layout.read(fit.query, SHARES[stage.purpose], last)
+        if stage.purpose is Purpose.LATE:
+            return fit.after_late(answer)
+        return fit.after_early(answer, all(own.purpose is not Purpose.EARLY for own in later))
+
+    def _far_off(self, sums: Sequence[Sum]) -> list[str]:
+        """What the first steps show to be wrong with the study."""
+        if len(sums) <= self._survey.rounds:
+            return self._survey.failure(sums)
+        margins = self._margins.read(sums[self._survey.rounds])
+        if _is_empty(margins):
+            return [
+                "The cohort is empty, or too small for this budget. Check `where`, and whether a "
+                "column is mostly missing."
+            ]
+        numbers = margins.numbers | {self.task.outcome_columns[0]: margins.outcome}
+        return [
+            f"Most of `{name}` lies outside its range. Check its unit."
+            for name, own in numbers.items()
+            if own.outside > _FAR_OFF
+        ]
+
+
+def _is_empty(margins: Margins) -> bool:
+    return margins.units < max(_LEAST_COHORT * margins.stderr, magnitudes.FEWEST_ROWS)

@@ -1,0 +1,126 @@
+"""Each row's part of the score and the information, kept within bounds by a weight.
+
+Clipping a residual would bias the fit. A weight that depends on the row's columns alone does not.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from steelyard.config.analyses import FamilyName
+from steelyard.core.arrays import Flags, Float64
+from steelyard.core.vectors import Dense, Outer, Part
+from steelyard.studies.glm import baseline
+from steelyard.studies.glm.query import Layout, Parts, Query
+
+_MOST_LOG = 40
+
+
+class Rows(NamedTuple):
+    terms: Float64
+    labels: Float64
+    """Scaled in a linear model. In one of hazards, 1 for an event within the horizon."""
+    times: Float64
+    """In a model of hazards, as a share of the horizon."""
+    label_range: tuple[float, float]
+    """What `labels` cannot leave."""
+
+
+class Scores(NamedTuple):
+    """Weighted, in the query's basis."""
+
+    whitened: Float64
+    residuals: Float64
+    variances: Float64
+    shape_residuals: Float64
+    """By shape."""
+    shape_means: Float64
+    """By shape: the row's expected events in each piece, times the shape there."""
+    shape_products: Float64
+    """The same, by pair of shapes."""
+
+
+def fitted(family: FamilyName, rows: Rows, query: Query) -> tuple[Float64, Float64, Float64]:
+    """Each row's mean, its variance, and the spread in which its residual is measured."""
+    linear = rows.terms @ query.coefficients[: len(query.basis)]
+    ones = np.ones(len(linear))
+    if family == "linear":
+        return linear, ones, ones
+    if family == "logistic":
+        means = expit(linear)
+        return means, means * (1 - means), ones
+    means = np.exp(np.clip(linear, -_MOST_LOG, _MOST_LOG))
+    return means, means, np.sqrt(1 + means)
+
+
+def scores(family: FamilyName, rows: Rows, query: Query) -> Scores:
+    whitened = rows.terms @ query.basis
+    squares = np.einsum("rt,rt->r", whitened, whitened)
+    if family == "hazards":
+        return _hazard_scores(rows, query, whitened, squares)
+    (low, high), (means, variances, spreads) = rows.label_range, fitted(family, rows, query)
+    largest = np.minimum(np.maximum(high - means, means - low), query.reach * spreads)
+    lengths = np.sqrt(squares)
+    weights = _weights(query.bounds, lengths * largest, squares * variances)
+    room = query.bounds.score / lengths  # only a residual beyond the reach can lack it
+    residuals = np.clip(weights * (rows.labels - means), -room, room)
+    none = np.empty((len(means), 0))
+    return Scores(whitened, residuals, weights * variances, none, none, none)
+
+
+def parts(
+    found: Scores, layout: Layout, query: Query, shares: Parts, held: Flags, seats: int
+) -> list[Part]:
+    gains, (score, rows, block, meat) = query.gains(shares), layout.spans
+    vectors = np.hstack([found.whitened * found.residuals[:, None], found.shape_residuals])
+    # The block across terms and shapes is sent once, and stands for both halves of the matrix.
+    across = [found.whitened * found.variances[:, None], math.sqrt(2) * found.shape_means]
+    parts: list[Part] = [
+        Dense(score, gains.score * vectors),
+        Outer(rows, found.whitened, gains.information * np.hstack(across)),
+    ]
+    if layout.shapes:
+        parts.append(Dense(block, gains.information * found.shape_products))
+    if shares.meat:
+        units = _unit_means(vectors, held, seats)
+        squares = np.einsum("rt,rt->r", units, units)
+        units *= np.sqrt(gains.meat * np.minimum(1, query.bounds.meat / squares))[:, None]
+        parts.append(Outer(meat, units, units))
+    return parts
+
+
+def _weights(bounds: Parts, longest_scores: Float64, informations: Float64) -> Float64:
+    over = np.maximum(longest_scores / bounds.score, informations / bounds.information)
+    return 1 / np.maximum(over, 1)
+
+
+def _hazard_scores(rows: Rows, query: Query, whitened: Float64, squares: Float64) -> Scores:
+    """A row is censored once it has expected as many events as its bounds allow.
+
+    That time follows from its columns alone, so this too leaves the fit unbiased.
+    """
+    shapes, bounds = query.shapes, query.bounds
+    rates = np.exp(np.clip(shapes @ query.coefficients[len(query.basis) :], -_MOST_LOG, _MOST_LOG))
+    risks, _, _ = fitted("hazards", rows, query)
+    by_edge = np.append(0, np.cumsum(rates * np.diff(baseline.EDGES)))
+    # A shape's residual is its value at the event, less its mean over the expected events.
+    lengths = np.sqrt(squares + 2 * np.vecdot(shapes, shapes).max())
+    weights = _weights(bounds, lengths, lengths**2 * np.minimum(risks * by_edge[-1], 1))
+    allowed = np.minimum(bounds.score / lengths, bounds.information / lengths**2) / weights
+    ends = np.interp(allowed / risks, by_edge, baseline.EDGES)
+    events = weights * rows.labels * (rows.times <= ends)
+    products = (shapes[:, :, None] * shapes[:, None, :]).reshape(baseline.PIECES, -1)
+    by_piece = rates[:, None] * np.hstack([np.ones((baseline.PIECES, 1)), shapes, products])
+    sums = baseline.integral(by_piece, np.minimum(rows.times, ends)) * (weights * risks)[:, None]
+    expected, (means, pairs) = sums[:, 0], np.split(sums[:, 1:], [shapes.shape[1]], axis=1)
+    at_event = events[:, None] * shapes[baseline.piece_of(rows.times)]
+    return Scores(whitened, events - expected, expected, at_event - means, means, pairs)
+
+
+def _unit_means(vectors: Float64, held: Flags, seats: int) -> Float64:
+    """In each seat, the mean over its slot's rows, as the unit will take it."""
+    there = held.reshape(-1, seats, 1)
+    totals = np.where(there, vectors.reshape(len(there), seats, -1), 0).sum(axis=1)
+    return np.repeat(totals / np.maximum(there.sum(axis=1), 1), seats, axis=0)
