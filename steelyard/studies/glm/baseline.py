@@ -7,7 +7,7 @@ import numpy as np
 
 from steelyard.core.arrays import Float64, Indices
 
-PIECES, PERIODS, MOST_SHAPES = 48, 8, 8
+PIECES, PERIODS, MOST_SHAPES = 48, 8, 4
 EDGES = np.linspace(0, 1, PIECES + 1) ** 2
 """Closer near zero, where a hazard changes fastest."""
 _EACH = PIECES // PERIODS
@@ -26,7 +26,8 @@ def integral(by_piece: Float64, times: Float64) -> Float64:
     """Of each column of `by_piece`, from zero to each time."""
     whole, pieces = by_piece * np.diff(EDGES)[:, None], piece_of(times)
     before = whole.cumsum(axis=0) - whole
-    return np.asarray(before[pieces] + by_piece[pieces] * (times - EDGES[pieces])[:, None])
+    within = (times - EDGES[pieces])[:, None]
+    return np.asarray(before.take(pieces, 0) + by_piece.take(pieces, 0) * within)
 
 
 def event_shares(events: Float64) -> Float64:

@@ -6,12 +6,19 @@ from typing import NamedTuple
 from steelyard.config.analyses import FamilyName
 from steelyard.studies.glm.query import Parts
 
+EARLY_SHARES = Parts(0.45, 0.55, 0)
 _TIGHTEST = 0.7
 """The score's bound, over the length of a usual row with the largest residual."""
-_NOISY = 0.6
+_NOISY = 0.5
 """The ratio of noise to sampling error below which the bounds widen."""
-_SCORE_GROWTH, _MATRIX_GROWTH = 0.6, 1.3
-_INFORMATION = 1.0
+_SCORE_GROWTH, _MATRIX_GROWTH = 0.5, 1.3
+_FAR_GROWTH = 0.76
+"""With far rows, which a pooled fit would follow. It costs a little more noise."""
+_SLACK_FROM = 10
+_STRAINED = 0.08
+"""The information's relative noise at which half of the changes below are made."""
+_TIGHTENING = 0.6
+_INFORMATION_SHARES, _MEAT_SHARE = (0.15, 0.55), 0.07
 _RISKY = 3
 """The rows that hold most of the information have this many times the mean variance."""
 
@@ -25,6 +32,7 @@ class Outcome(NamedTuple):
     dispersion: float = 1
     reach: float = 1
     """The largest residual to allow for, in units of its spread."""
+    has_far_rows: bool = False
 
     @property
     def high_variance(self) -> float:
@@ -36,21 +44,47 @@ class Outcome(NamedTuple):
         return self.reach * math.sqrt(1 + self.variance * (self.family == "poisson"))
 
 
-def noise_ratio(outcome: Outcome, size: float, units: float, variance: float) -> float:
-    """The score's noise over its sampling error, if the bound were a usual row's length.
+class Budget(NamedTuple):
+    """What the late steps have to work with."""
 
-    `variance` is the noise's at a bound of 1, and `size` a usual row's squared length.
-    """
-    sampling = units * outcome.variance * outcome.dispersion
-    return outcome.largest_residual * math.sqrt(size * variance / sampling)
+    outcome: Outcome
+    size: float
+    """A usual row's squared length in the basis."""
+    units: float
+    variance: float
+    """Of the noise in their mean, at a radius of 1."""
 
+    @property
+    def widening(self) -> float:
+        """It grows without end as the noise falls, and so every row's weight tends to 1."""
+        outcome = self.outcome
+        sampling = self.units * outcome.variance * outcome.dispersion
+        ratio = outcome.largest_residual * math.sqrt(self.size * self.variance / sampling)
+        return float(
+            max(1, _NOISY / ratio) ** (_FAR_GROWTH if outcome.has_far_rows else _SCORE_GROWTH)
+        )
 
-def widening(ratio: float) -> float:
-    """It grows without end as the noise falls, and so every row's weight tends to 1."""
-    return float(max(1, _NOISY / ratio) ** _SCORE_GROWTH)
+    def slack(self, widest: float) -> float:
+        """A bound that held the farthest row would add more noise than that row is worth."""
+        return max(1, min(self.widening, widest) / _SLACK_FROM)
 
+    @property
+    def strain(self) -> float:
+        """From 0 to 1: how far it is the information, and not the score, that noise threatens."""
+        outcome = self.outcome
+        bound = self.size * outcome.high_variance
+        noise = bound * math.sqrt(self.size * self.variance) / (self.units * outcome.variance)
+        return noise**2 / (noise**2 + _STRAINED**2)
 
-def bounds(outcome: Outcome, size: float, wider: float) -> Parts:
-    score, growth = _TIGHTEST * math.sqrt(size) * outcome.largest_residual, wider**_MATRIX_GROWTH
-    information = _INFORMATION * size * outcome.high_variance
-    return Parts(score * wider, information * growth, score**2 * growth)
+    @property
+    def late_shares(self) -> Parts:
+        least, most = _INFORMATION_SHARES
+        information = least + (most - least) * self.strain
+        return Parts(1 - information - _MEAT_SHARE, information, _MEAT_SHARE)
+
+    def bounds(self, widest: float = math.inf) -> Parts:
+        wider = min(self.widening, widest)
+        score = _TIGHTEST * math.sqrt(self.size) * self.outcome.largest_residual
+        information = self.size * self.outcome.high_variance * (1 - _TIGHTENING * self.strain)
+        growth = wider**_MATRIX_GROWTH
+        return Parts(score * wider, information * growth, score**2 * growth)

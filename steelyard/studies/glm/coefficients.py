@@ -12,8 +12,11 @@ from steelyard.studies.glm.margins import Margins
 from steelyard.studies.glm.newton import Fit
 from steelyard.studies.results.intervals import Interval
 
-_LEAST_SUPPORT = 3
-"""Standard deviations of the noise, by which a term's information must stand clear of zero."""
+_LEAST_SUPPORT, _WEAK_SUPPORT, _FIRM_SUPPORT = 1, 1.8, 3
+"""Standard deviations of the noise by which a term's information stands clear of zero: for any
+estimate, where the noise's variance is doubled, and for an estimate with no flag."""
+_BEND = 2.5
+"""An error of 1 / this on the link's scale is about where the score stops being linear."""
 _FEWEST_UNITS, _FEW_UNITS = 10, 30
 """In a category: for any estimate, and for one with no flag."""
 _RARE_SHARE = 0.05
@@ -39,23 +42,27 @@ def coefficients(
 ) -> dict[str, Coefficient]:
     values, contrasts = in_units(design, fit, ranges, label_range)
     margins, found = fit.start.margins, {}
-    errors, inflations = fit.pooled.errors(contrasts), _inflations(fit, contrasts)
+    errors, inflations = fit.pooled.errors(contrasts), _inflations(fit)
     for at, (name, term) in enumerate(zip(design.names, design.terms, strict=True)):
-        units, flag = _fewest_units(term, margins), None
-        is_carried = errors.support[at] >= _LEAST_SUPPORT and (
-            units + 2 * margins.stderr >= _FEWEST_UNITS
-        )
-        if units + 2 * margins.stderr < _FEW_UNITS:
-            flag = "rare"
-        elif not is_carried and units < _RARE_SHARE * margins.units:
-            flag = "rare"
-        elif term and inflations[at] > _MOST_INFLATION:
-            flag = "collinear"
-        if not is_carried:
-            found[name] = Coefficient(flag=flag or "unsupported")
+        units, support = _fewest_units(term, margins), errors.support[at]
+        most_units = units + 2 * margins.stderr
+        is_collinear = bool(term) and inflations[at] > _MOST_INFLATION
+        flag: Flag | None = "collinear" if is_collinear else None
+        if support < _FIRM_SUPPORT or most_units < _FEW_UNITS:
+            is_rare = units < max(_RARE_SHARE * margins.units, _FEW_UNITS)
+            flag = "rare" if is_rare else flag or "unsupported"
+        if (
+            support < (_FIRM_SUPPORT if is_collinear else _LEAST_SUPPORT)
+            or most_units < _FEWEST_UNITS
+        ):
+            found[name] = Coefficient(flag=flag)
             continue
-        stderr = math.sqrt(errors.sampling[at] + errors.noise[at])
-        degrees = max(min(errors.degrees[at], units + 2 * margins.stderr), _FEWEST_DEGREES)
+        # Where the information is itself in doubt, errors have longer tails than a normal's.
+        spread, noise = _spread(term, margins, ranges), errors.noise[at]
+        if term and fit.outcome.family != "linear":
+            noise *= 1 + min((_BEND * spread) ** 2 * noise, _BEND**2)
+        stderr = math.sqrt(errors.sampling[at] + noise * (1 + (_WEAK_SUPPORT / support) ** 4))
+        degrees = max(min(errors.degrees[at], most_units), _FEWEST_DEGREES)
         value, half = float(values[at]), stderr * float(stdtrit(degrees, 0.975))
         interval = Interval.of(value, value - half, value + half)
         found[name] = Coefficient(
@@ -65,7 +72,7 @@ def coefficients(
             privacy_share=1 - math.sqrt(errors.sampling[at]) / stderr,
             ratio=None if fit.outcome.family == "linear" else exponential(interval),
             flag=flag,
-            spread=_spread(term, margins, ranges),
+            spread=spread,
         )
     return found
 
@@ -80,13 +87,12 @@ def _fewest_units(term: dict[str, int], margins: Margins) -> float:
     return float(margins.units * math.prod(shares))
 
 
-def _inflations(fit: Fit, contrasts: Float64) -> Float64:
+def _inflations(fit: Fit) -> Float64:
+    """On the first basis, where a term has shed what it owes to its own columns' other terms."""
     pooled, terms = fit.pooled, len(fit.basis)
-    own, plain = contrasts @ pooled.basis, contrasts[:, :terms]
-    intercept = np.linalg.inv(pooled.basis)[0]
-    weight = max(intercept @ pooled.information @ intercept, 1e-9)
-    apart = np.vecdot(plain @ np.linalg.inv(fit.start.moments), plain) / weight
-    return np.asarray(np.vecdot(own @ pooled.inverse, own) / apart)
+    change = np.linalg.solve(fit.start.basis, pooled.basis[:terms, :terms])
+    covariance = change @ pooled.inverse[:terms, :terms] @ change.T
+    return np.diag(covariance) * np.diag(np.linalg.inv(covariance))
 
 
 def _spread(term: dict[str, int], margins: Margins, ranges: Ranges) -> float:

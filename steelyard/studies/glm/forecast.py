@@ -5,8 +5,7 @@ import math
 from steelyard.config.analyses import FamilyName
 from steelyard.config.topology import Topology
 from steelyard.core.errors import InputError
-from steelyard.studies.glm.bounds import Outcome, bounds, noise_ratio, widening
-from steelyard.studies.glm.schedule import SHARES, Purpose
+from steelyard.studies.glm.bounds import Budget, Outcome
 from steelyard.studies.results.intervals import Z
 
 _SUPPOSED = {
@@ -23,7 +22,9 @@ def forecast(
     family: FamilyName, terms: int, topology: Topology, variance: float
 ) -> dict[str, float]:
     """For independent columns. `variance` is that of the late steps' mean, at a radius of 1."""
-    (outcome, name), shares, units = _SUPPOSED[family], SHARES[Purpose.LATE], topology.slots
+    (outcome, name), units = _SUPPOSED[family], topology.slots
+    budget = Budget(outcome, terms, units, variance)
+    shares = budget.late_shares
     # The terms share out each unit's bound on the information.
     needed = _LEAST_SUPPORT * terms * math.sqrt(variance / shares.information)
     if units < needed:
@@ -32,9 +33,8 @@ def forecast(
             f"{topology.federation.privacy.count_key} at this budget, and the silos declare "
             f"{units:,.0f}. List fewer `columns`, or raise the budget."
         )
-    wider = widening(noise_ratio(outcome, terms, units, variance / shares.score))
-    information, weight = units * outcome.variance, 1 - 0.35 / wider**2
-    noise = bounds(outcome, terms, wider).score ** 2 * variance / shares.score / weight**2
+    information, weight = units * outcome.variance, 1 - 0.35 / budget.widening**2
+    noise = budget.bounds().score ** 2 * variance / shares.score / weight**2
     stderr = math.sqrt(information + noise) / information
     return {
         f"{name}, for one sd of a column": Z * stderr,

@@ -14,6 +14,8 @@ _CURVATURE = 0.15
 """A score's error from being taken away from the fit, over that distance's information."""
 _MEAT_DOUBT = 0.4
 """How far a term's sandwich may be from a multiple of the model's own variance, as a share."""
+_COHERENCE = 3
+"""Such errors point one way, so averaging does not shrink them as it does noise."""
 _PASSES = 3
 
 
@@ -33,6 +35,17 @@ class Errors(NamedTuple):
 def floored_inverse(matrix: Float64, floor: float) -> Float64:
     roots, axes = np.linalg.eigh(matrix)
     return np.asarray(axes / np.maximum(roots, floor) @ axes.T)
+
+
+def _seen_bends(answers: Sequence[Answer], gaps: Float64) -> Float64:
+    """A far row can bend the score much more than is usual. The information then shows it."""
+    last = answers[-1]
+    changes = np.array(
+        [(a.information - last.information) @ gap for a, gap in zip(answers, gaps, strict=True)]
+    )
+    noise = np.array([a.variances.information + last.variances.information for a in answers])
+    explained = noise * np.vecdot(gaps, gaps) * (gaps.shape[1] + 3)
+    return np.sqrt(np.maximum(np.vecdot(changes, changes) - explained, 0)) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +78,8 @@ class Pooled:
             # A step far from the estimate says less, as the score is not quite linear.
             gaps = points - estimate
             bends = is_curved * _CURVATURE * np.abs(np.vecdot(gaps @ information, gaps))
-            weights = 1 / (noises[:, 0] + bends**2)
+            bends = np.maximum(bends, _seen_bends(answers, gaps))
+            weights = 1 / (noises[:, 0] + _COHERENCE * bends**2)
             weights /= weights.sum()
             variances = Parts(*(weights**2 @ noises))
             measured = np.tensordot(weights, [a.information for a in answers], 1)

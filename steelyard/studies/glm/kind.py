@@ -27,7 +27,7 @@ from steelyard.studies.glm.margins import Margins, MarginSums
 from steelyard.studies.glm.model import Formula, RegressionModel
 from steelyard.studies.glm.newton import Fit, Start
 from steelyard.studies.glm.query import Layout
-from steelyard.studies.glm.schedule import SHARES, Purpose, Stage, stages
+from steelyard.studies.glm.schedule import MARGIN_STEPS, Purpose, Stage, stages
 from steelyard.studies.release import Sum
 from steelyard.studies.results.intervals import Interval
 from steelyard.studies.summing import magnitudes
@@ -57,12 +57,14 @@ class Regressing(SummingKind):
     def steps(self) -> list[Step]:
         layout, ranking = self._layout, len(self._design) + len(baseline.EDGES)
         sizes: dict[Purpose, tuple[int, int, float]] = {
-            Purpose.MARGINS: (0, self._margins.length, self._margins.radius),
+            Purpose.MARGINS: (self._margins.inputs, self._margins.length, self._margins.radius),
             Purpose.RESIDUALS: (layout.inputs, magnitudes.CELLS, 1),
+            Purpose.FAR_ROWS: (layout.inputs, 1, 1),
             Purpose.RISKS: (ranking, concordance.CELLS, 1),
             Purpose.PAIRS: (ranking + concordance.CORNERS, 2, concordance.RADIUS),
+            Purpose.EARLY: (layout.inputs, layout.length(has_meat=False), 1),
+            Purpose.LATE: (layout.inputs, layout.length(has_meat=True), 1),
         }
-        sizes |= {own: (layout.inputs, layout.length(SHARES[own]), 1) for own in SHARES}
         steps = []
         for purpose, cost in self._stages:
             inputs, length, radius = sizes[purpose]
@@ -80,7 +82,9 @@ class Regressing(SummingKind):
             outcome = 2 * own.times - 1
             if family != "hazards":
                 outcome = scaled(rows.inputs[:, -1], self._label_range(ranges), False)
-            return [Dense(whole, self._margins.vectors(rows.inputs, ranges, outcome, own.labels))]
+            return [
+                Dense(whole, self._margins.vectors(rows.inputs, ranges, rest, outcome, own.labels))
+            ]
         if purpose in (Purpose.RISKS, Purpose.PAIRS):
             ranking, shares, table = np.split(
                 rest, len(self._design) + np.array([0, len(baseline.EDGES)])
@@ -95,14 +99,19 @@ class Regressing(SummingKind):
             means, _, spreads = scores.fitted(family, own, query)
             cells = magnitudes.cell_of(((own.labels - means) / spreads) ** 2)
             return [Sparse(whole, cells, np.ones(len(rows)))]
+        if purpose is Purpose.FAR_ROWS:
+            return [Dense(whole, scores.far_rows(own, query))]
         found, seats = scores.scores(family, own, query), self.federation.unit.seats
-        return scores.parts(found, self._layout, query, SHARES[purpose], rows.held, seats)
+        return scores.parts(found, self._layout, query, purpose is Purpose.LATE, rows.held, seats)
 
     def inputs_after(self, sums: Sequence[Sum]) -> Float64:
         ranges = self._survey.as_inputs(sums)
         purpose = self._stages[len(sums) - self._survey.rounds].purpose
         if purpose is Purpose.MARGINS:
-            return ranges
+            found = self._survey.ranges(sums)
+            earlier = sums[self._survey.rounds :]
+            windows = self._margins.windows(earlier, found, self._label_range(found))
+            return np.append(ranges, windows)
         fit = self._fit(sums)
         if purpose not in (Purpose.RISKS, Purpose.PAIRS):
             return np.hstack([ranges, self._layout.packed(fit.query)])
@@ -224,6 +233,10 @@ class Regressing(SummingKind):
         late = sum(cost for purpose, cost in self._stages if purpose is Purpose.LATE)
         return margin_variance / self._margins.radius**2 * self._stages[0].cost / late
 
+    def _margins_of(self, sums: Sequence[Sum]) -> Margins:
+        ranges, own = self._survey.ranges(sums), sums[self._survey.rounds :][:MARGIN_STEPS]
+        return self._margins.read(own, ranges, self._label_range(ranges))
+
     def _fit(self, sums: Sequence[Sum]) -> Fit:
         """The sums must reach the margins."""
         if (last := sums[-1]) not in self._fits:
@@ -233,15 +246,17 @@ class Regressing(SummingKind):
     def _next_fit(self, sums: Sequence[Sum]) -> Fit:
         last, (stage, *later) = sums[-1], self._stages[len(sums) - self._survey.rounds - 1 :]
         if stage.purpose is Purpose.MARGINS:
-            variance = self._late_variance(last.variance) / SHARES[Purpose.LATE].score
-            start = Start.of(self._design, self._margins.read(last), variance)
+            variance = self._late_variance(last.variance)
+            start = Start.of(self._design, self._margins_of(sums), variance)
             return Fit.first(self.task.family, start, self._label_range(self._survey.ranges(sums)))
         fit = self._fit(sums[:-1])
         if stage.purpose is Purpose.RESIDUALS:
             return fit.after_residuals(last)
-        if stage.purpose not in SHARES:
+        if stage.purpose is Purpose.FAR_ROWS:
+            return fit.after_far_rows(last)
+        if stage.purpose in (Purpose.RISKS, Purpose.PAIRS):
             return fit
-        answer = self._layout.read(fit.query, SHARES[stage.purpose], last)
+        answer = self._layout.read(fit.query, last)
         if stage.purpose is Purpose.LATE:
             return fit.after_late(answer)
         return fit.after_early(answer, all(own.purpose is not Purpose.EARLY for own in later))
@@ -250,7 +265,7 @@ class Regressing(SummingKind):
         """What the first steps show to be wrong with the study."""
         if len(sums) <= self._survey.rounds:
             return self._survey.failure(sums)
-        margins = self._margins.read(sums[self._survey.rounds])
+        margins = self._margins_of(sums[: self._survey.rounds + 1])
         if _is_empty(margins):
             return [
                 "The cohort is empty, or too small for this budget. Check `where`, and whether a "

@@ -1,6 +1,10 @@
-"""The first step: how many rows there are, and where each column lies, taken alone."""
+"""The first two steps: how many rows there are, and where each column lies, taken alone.
+
+The second looks at each number through a window, as a wide range hides a narrow bulk.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +18,8 @@ from steelyard.studies.summing.steps import spans_of
 
 _WEIGHTS = np.array([0.9, 1, 0.43])
 """Of a scaled number, one less its square, and whether it is outside: at most 1 long together."""
+_WINDOW, _WIDEST_WINDOW = 4, 1.5
+"""Standard deviations to each side, and the width beyond which the whole range serves."""
 
 
 class Moments(NamedTuple):
@@ -22,7 +28,7 @@ class Moments(NamedTuple):
     mean: float
     variance: float
     stderr: float
-    """Of each of those, roughly."""
+    """Of the variance, roughly."""
     outside: float
     """The share that is surely outside the range."""
 
@@ -59,48 +65,81 @@ class Margins:
 
 
 class MarginSums:
+    """A window is a middle and a half width. There is one for each number, and the outcome."""
+
     def __init__(self, design: Design, has_events: bool) -> None:
         self._design, self._has_events = design, has_events
-        widths = [len(column.categories or _WEIGHTS) for column in design.columns.values()]
-        self._spans = spans_of([1, *widths, len(_WEIGHTS), baseline.PERIODS * has_events])
-        self.length = self._spans[-1].stop
-        self.radius = math.sqrt(len(widths) + 2 + has_events)
+        self._numbers = [name for name, own in design.columns.items() if own.is_number]
+        self._categories = {
+            n: own.categories for n, own in design.columns.items() if own.categories
+        }
+        self._count = len(self._numbers) + 1
+        widths = [len(own) for own in self._categories.values()]
+        self._spans = spans_of([1, 3 * self._count, baseline.PERIODS * has_events, *widths])
+        self.inputs, self.length = 2 * self._count, self._spans[-1].stop
+        self.radius = math.sqrt(len(design.columns) + 2 + has_events)
 
-    def vectors(self, values: Float64, ranges: Ranges, outcome: Float64, died: Float64) -> Float64:
+    def vectors(
+        self, values: Float64, ranges: Ranges, windows: Float64, outcome: Float64, died: Float64
+    ) -> Float64:
         """`outcome` is scaled: the label, or the time."""
+        by_name = dict(zip(self._design.columns, values.T, strict=False))
+        numbers = [*(scaled(by_name[n], ranges[n], False) for n in self._numbers), outcome]
         blocks = [np.ones((len(values), 1))]
-        for (name, column), own in zip(self._design.columns.items(), values.T, strict=False):
-            if column.categories:
-                blocks.append(1.0 * (own[:, None] == np.arange(len(column.categories))))
-            else:
-                blocks.append(_moment_vectors(scaled(own, ranges[name], False)))
-        blocks.append(_moment_vectors(outcome))
+        for own, (middle, half) in zip(numbers, windows.reshape(-1, 2), strict=True):
+            seen = np.clip((own - middle) / half, -1, 1)
+            blocks.append(np.column_stack([seen, 1 - seen**2, np.abs(own) > 1 + 1e-9]) * _WEIGHTS)
         if self._has_events:
             periods = baseline.period_of((outcome + 1) / 2)
             blocks.append(died[:, None] * (periods[:, None] == np.arange(baseline.PERIODS)))
+        for name, listed in self._categories.items():
+            blocks.append(1.0 * (by_name[name][:, None] == np.arange(len(listed))))
         return np.hstack(blocks)
 
-    def read(self, released: Sum) -> Margins:
-        (total,), *blocks, outcome, events = (released.values[span] for span in self._spans)
-        stderr, columns = math.sqrt(released.variance), self._design.columns
-        by_name = dict(zip(columns, blocks, strict=True))
-        counts = {name: own for name, own in by_name.items() if columns[name].categories}
+    def windows(self, sums: Sequence[Sum], ranges: Ranges, outcome: tuple[float, float]) -> Float64:
+        """For the step after `sums`. `outcome` is its range."""
+        windows = np.tile([0.0, 1.0], (self._count, 1))
+        if sums:
+            first = self.read(sums[:1], ranges, outcome)
+            declared = [*(ranges[name] for name in self._numbers), outcome]
+            for at, own in enumerate([*first.numbers.values(), first.outcome]):
+                reach = _WINDOW * math.sqrt(own.variance + own.stderr)
+                low, high = max(own.mean - reach, -1), min(own.mean + reach, 1)
+                # 0 to 1 is mostly a flag, whose rarer value a window would cut off.
+                if high - low < _WIDEST_WINDOW and declared[at] != (0, 1):
+                    windows[at] = np.float32([(low + high) / 2, (high - low) / 2])
+        return windows
+
+    def read(self, sums: Sequence[Sum], ranges: Ranges, outcome: tuple[float, float]) -> Margins:
+        """From the first step, or both. They cost the same."""
+        mean = np.mean([own.values for own in sums], axis=0)
+        (total,), both, events, *blocks = (mean[span] for span in self._spans)
+        stderr = math.sqrt(sum(own.variance for own in sums)) / len(sums)
         # Each column of categories counts the units once more.
-        totals = [total, *(own.sum() for own in counts.values())]
-        precisions = [1, *(1 / len(own) for own in counts.values())]
+        totals, precisions = [total, *map(np.sum, blocks)], [1, *(1 / len(own) for own in blocks)]
         units = max(float(np.average(totals, weights=precisions)), 1)
+        found = [_moments(own / units, stderr / units) for own in both.reshape(-1, 3)]
+        if len(sums) > 1:
+            first, second = (own.values[self._spans[1]].reshape(-1, 3) / units for own in sums)
+            error = math.sqrt(sums[1].variance) / units
+            for at, (middle, half) in enumerate(self.windows(sums, ranges, outcome).tolist()):
+                if half < 1:
+                    wide, near = _moments(first[at], error), _moments(second[at], error)
+                    variance = max(near.variance * half**2, wide.variance - 2 * wide.stderr)
+                    found[at] = Moments(
+                        middle + half * near.mean,
+                        variance,
+                        near.stderr * half**2,
+                        found[at].outside,
+                    )
+        numbers = dict(zip(self._numbers, found, strict=False))
+        counts = dict(zip(self._categories, blocks, strict=True))
+        return Margins(units, stderr, numbers, counts, found[-1], events)
 
-        def moments(sums: Float64) -> Moments:
-            mean, rest, outside = (sums / _WEIGHTS / units).tolist()
-            error = min(stderr / units, 0.5)
-            mean = min(max(mean, error - 1), 1 - error)
-            variance = min(max(1 - rest - mean**2, 0), 1)
-            return Moments(mean, variance, error, outside - 3 * error / _WEIGHTS[-1])
 
-        numbers = {name: moments(own) for name, own in by_name.items() if name not in counts}
-        return Margins(units, stderr, numbers, counts, moments(outcome), events)
-
-
-def _moment_vectors(values: Float64) -> Float64:
-    inside = np.clip(values, -1, 1)
-    return np.column_stack([inside, 1 - inside**2, np.abs(values) > 1 + 1e-9]) * _WEIGHTS
+def _moments(means: Float64, stderr: float) -> Moments:
+    mean, rest, outside = (means / _WEIGHTS).tolist()
+    error = min(stderr, 0.5)
+    mean = min(max(mean, error - 1), 1 - error)
+    variance = min(max(1 - rest - mean**2, 0), 1)
+    return Moments(mean, variance, error, outside - 3 * error / _WEIGHTS[-1])

@@ -12,7 +12,7 @@ import numpy as np
 from steelyard.config.analyses import FamilyName
 from steelyard.core.arrays import Float64
 from steelyard.studies.glm import baseline
-from steelyard.studies.glm.bounds import Outcome, bounds, noise_ratio, widening
+from steelyard.studies.glm.bounds import EARLY_SHARES, Budget, Outcome
 from steelyard.studies.glm.design import Design
 from steelyard.studies.glm.inference import Pooled, floored_inverse
 from steelyard.studies.glm.margins import Margins
@@ -45,11 +45,11 @@ class Start:
     """It whitens those, term by term."""
     least_variances: Float64
     """By axis of that basis. Stretching a rare category would only lower its rows' weights."""
-    score_variance: float
-    """Of the noise in the late steps' mean score, at a bound of 1."""
+    late_variance: float
+    """Of the noise in the late steps' mean, at a radius of 1."""
 
     @classmethod
-    def of(cls, design: Design, margins: Margins, score_variance: float) -> Self:
+    def of(cls, design: Design, margins: Margins, late_variance: float) -> Self:
         moments = design.products(margins.factor_moments(design))
         evened = design.products(margins.factor_moments(design, 1 / (_RARE * len(design))))
         least = {
@@ -61,7 +61,7 @@ class Start:
         }
         floors = [math.prod(least.get(name, 0.7) for name in term) for term in design.terms]
         basis = np.linalg.inv(np.linalg.cholesky(evened)).T
-        return cls(margins, moments, basis, np.array(floors), score_variance)
+        return cls(margins, moments, basis, np.array(floors), late_variance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +87,8 @@ class Fit:
         terms, shapes = len(start.basis), np.empty((baseline.PIECES, 0))
         moments = start.moments
         if family == "hazards":
-            ratio = noise_ratio(outcome, terms, start.margins.units, start.score_variance)
-            count = min(int(_FEWEST_SHAPES * widening(ratio)), baseline.MOST_SHAPES)
+            budget = Budget(outcome, terms, start.margins.units, start.late_variance)
+            count = min(int(_FEWEST_SHAPES * budget.widening), baseline.MOST_SHAPES)
             shares = baseline.event_shares(start.margins.events)
             shapes = baseline.shapes(shares, count)
             shapes = _as_sent(shapes * _SHAPE_LENGTH / np.linalg.norm(shapes, axis=1).max())
@@ -101,15 +101,15 @@ class Fit:
     @property
     def query(self) -> Query:
         """Just as the silos get it."""
-        size = len(self.basis) + 2 * _SHAPE_LENGTH**2 * bool(self.shapes.size)
-        ratio = noise_ratio(self.outcome, size, self.start.margins.units, self.start.score_variance)
-        limits = bounds(self.outcome, size, min(widening(ratio), self.widest))
+        budget = self._budget
         return Query(
             _as_sent(self.coefficients),
             _as_sent(self.basis),
             self.shapes,
-            Parts(*_as_sent(np.array(limits))),
+            budget.bounds(self.widest),
+            budget.late_shares if math.isinf(self.widest) else EARLY_SHARES,
             self.outcome.reach,
+            budget.slack(self.widest),
         )
 
     @property
@@ -137,7 +137,7 @@ class Fit:
             coefficients=answer.query.coefficients + basis @ step,
             information=back.T @ information @ back,
             doubt=doubt,
-            widest=math.inf if is_last else 2 * self.widest,
+            widest=math.inf if is_last else 3 * self.widest,
         )
         return moved._rescaled()._whitened()
 
@@ -147,6 +147,10 @@ class Fit:
         step = np.linalg.solve(pooled.basis, pooled.coefficients - now)
         step = self._within_reach(step, pooled.information)
         return replace(fit, coefficients=now + pooled.basis @ step)
+
+    def after_far_rows(self, released: Sum) -> Self:
+        are_there = released.values[0] > max(3 * math.sqrt(released.variance), 0.5)
+        return replace(self, outcome=self.outcome._replace(has_far_rows=bool(are_there)))
 
     def after_residuals(self, released: Sum) -> Self:
         """From a histogram of their squares."""
@@ -162,6 +166,11 @@ class Fit:
         else:
             outcome = outcome._replace(reach=max(outcome.reach, 2))  # a rare count may well be 2
         return replace(self, outcome=outcome)
+
+    @property
+    def _budget(self) -> Budget:
+        size = len(self.basis) + _SHAPE_LENGTH**2 * bool(self.shapes.size)
+        return Budget(self.outcome, size, self.start.margins.units, self.start.late_variance)
 
     @property
     def _scale(self) -> float:
@@ -189,7 +198,8 @@ class Fit:
         first, terms = self.start.basis, len(self.basis)
         moments = first.T @ self.information[:terms, :terms] @ first
         moments /= max(moments[0, 0], self._scale / 4)
-        spreads = np.sqrt(np.maximum(np.diag(moments), self.start.least_variances))
+        floors = self.start.least_variances / self._budget.widening
+        spreads = np.sqrt(np.maximum(np.diag(moments), floors))
         correlations = moments / np.outer(spreads, spreads)
         np.fill_diagonal(correlations, 1)
         roots, axes = np.linalg.eigh(correlations)

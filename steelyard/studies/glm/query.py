@@ -32,12 +32,18 @@ class Query:
     """By piece of time. It has no columns but in a model of hazards."""
     bounds: Parts
     """How long a unit's part of each sum may be."""
+    shares: Parts
+    """Of the step's cost."""
     reach: float
     """The largest residual to allow for, in units of its spread."""
+    slack: float
+    """How many times its bound a row's information may be before its weight falls. It is then
+    cut to the bound, which moves the steps and not the point that they lead to."""
 
-    def gains(self, shares: Parts) -> Parts:
+    @property
+    def gains(self) -> Parts:
         """What each sum is multiplied by, so that together they are at most 1 long."""
-        return Parts(*(np.sqrt(shares) / np.array(self.bounds)))
+        return Parts(*(np.sqrt(self.shares) / np.array(self.bounds)))
 
     @property
     def whole_basis(self) -> Float64:
@@ -65,7 +71,7 @@ class Layout:
     def __init__(self, terms: int, has_baseline: bool) -> None:
         self.terms, self.shapes = terms, baseline.MOST_SHAPES * has_baseline
         self.size = terms + self.shapes
-        self._inputs = spans_of([self.size, terms**2, baseline.PIECES * self.shapes, 3, 1])
+        self._inputs = spans_of([self.size, terms**2, baseline.PIECES * self.shapes, 8])
         self.inputs = self._inputs[-1].stop
         self.spans = spans_of([self.size, terms * self.size, self.shapes**2, self.size**2])
         """The score, the information's rows of terms, its block of shapes, and the meat."""
@@ -74,28 +80,28 @@ class Layout:
         unused = 0, self.size - len(query.coefficients)
         coefficients = np.pad(query.coefficients, unused)
         shapes = np.pad(query.shapes, ((0, 0), unused))
-        return np.hstack(
-            [coefficients, query.basis.ravel(), shapes.ravel(), query.bounds, query.reach]
-        )
+        limits = query.bounds, query.shares, query.reach, query.slack
+        return np.hstack([coefficients, query.basis.ravel(), shapes.ravel(), *limits])
 
     def unpacked(self, inputs: Float64) -> Query:
-        coefficients, basis, shapes, bounds, (reach,) = (inputs[span] for span in self._inputs)
+        coefficients, basis, shapes, limits = (inputs[span] for span in self._inputs)
         return Query(
             coefficients,
             basis.reshape(self.terms, self.terms),
             shapes.reshape(baseline.PIECES, self.shapes),
-            Parts(*bounds),
-            reach,
+            Parts(*limits[:3]),
+            Parts(*limits[3:6]),
+            *limits[6:],
         )
 
-    def read(self, query: Query, shares: Parts, released: Sum) -> Answer:
+    def read(self, query: Query, released: Sum) -> Answer:
         score, rows, block, meat = (released.values[span] for span in self.spans)
-        terms, used, gains = self.terms, len(query.coefficients), query.gains(shares)
+        terms, used, gains = self.terms, len(query.coefficients), query.gains
         information = np.zeros((self.size, self.size))
         information[:terms] = rows.reshape(terms, self.size)
         information[:terms, terms:] *= math.sqrt(2)
         information[terms:, terms:] = block.reshape(self.shapes, self.shapes)
-        meat = meat.reshape(self.size, self.size) if shares.meat else np.zeros_like(information)
+        meat = meat.reshape(self.size, self.size) if len(meat) else np.zeros_like(information)
         meat_gain = gains.meat or 1
         return Answer(
             query,
@@ -105,5 +111,5 @@ class Layout:
             Parts(*(released.variance / gain**2 for gain in (*gains[:2], meat_gain))),
         )
 
-    def length(self, shares: Parts) -> int:
-        return int(self.spans[-1].stop if shares.meat else self.spans[-1].start)
+    def length(self, has_meat: bool) -> int:
+        return int(self.spans[-1].stop if has_meat else self.spans[-1].start)

@@ -4,7 +4,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from steelyard.config.analyses import FamilyName
-from steelyard.studies.glm.query import Parts
+
+
+MARGIN_STEPS = 2
 
 
 class Purpose(Enum):
@@ -12,6 +14,8 @@ class Purpose(Enum):
     EARLY = auto()
     RESIDUALS = auto()
     """A histogram of their sizes, where the label does not bound them closely."""
+    FAR_ROWS = auto()
+    """A count of them, for hazards, where nothing bounds the events that a row may expect."""
     LATE = auto()
     RISKS = auto()
     PAIRS = auto()
@@ -22,15 +26,13 @@ class Stage(NamedTuple):
     cost: float
 
 
-SHARES = {Purpose.EARLY: Parts(0.45, 0.55, 0), Purpose.LATE: Parts(0.66, 0.26, 0.08)}
-"""Of a step's cost."""
-
-
 def stages(family: FamilyName) -> list[Stage]:
-    early = [Stage(Purpose.EARLY, cost) for cost in (3, 3, 4, 5, 6)]
+    early = [Stage(Purpose.EARLY, cost) for cost in (3, 3, 3, 4, 5)]
     if family in ("linear", "poisson"):
         early.insert(2, Stage(Purpose.RESIDUALS, 1.5))
         early.append(Stage(Purpose.RESIDUALS, 3))
+    if family == "hazards":
+        early.insert(3, Stage(Purpose.FAR_ROWS, 1.5))
     late = [Stage(Purpose.LATE, 12)] * 6
     scoring = [Stage(Purpose.RISKS, 3), Stage(Purpose.PAIRS, 4)] * (family == "hazards")
-    return [Stage(Purpose.MARGINS, 6), *early, *late, *scoring]
+    return [*[Stage(Purpose.MARGINS, 4)] * MARGIN_STEPS, *early, *late, *scoring]

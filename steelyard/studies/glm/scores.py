@@ -13,7 +13,7 @@ from steelyard.config.analyses import FamilyName
 from steelyard.core.arrays import Flags, Float64
 from steelyard.core.vectors import Dense, Outer, Part
 from steelyard.studies.glm import baseline
-from steelyard.studies.glm.query import Layout, Parts, Query
+from steelyard.studies.glm.query import Layout, Query
 
 _MOST_LOG = 40
 
@@ -57,13 +57,13 @@ def fitted(family: FamilyName, rows: Rows, query: Query) -> tuple[Float64, Float
 
 def scores(family: FamilyName, rows: Rows, query: Query) -> Scores:
     whitened = rows.terms @ query.basis
-    squares = np.einsum("rt,rt->r", whitened, whitened)
+    squares = _squares(whitened)
     if family == "hazards":
         return _hazard_scores(rows, query, whitened, squares)
     (low, high), (means, variances, spreads) = rows.label_range, fitted(family, rows, query)
     largest = np.minimum(np.maximum(high - means, means - low), query.reach * spreads)
     lengths = np.sqrt(squares)
-    weights = _weights(query.bounds, lengths * largest, squares * variances)
+    weights = _weights(query, lengths * largest, squares * variances)
     room = query.bounds.score / lengths  # only a residual beyond the reach can lack it
     residuals = np.clip(weights * (rows.labels - means), -room, room)
     none = np.empty((len(means), 0))
@@ -71,28 +71,51 @@ def scores(family: FamilyName, rows: Rows, query: Query) -> Scores:
 
 
 def parts(
-    found: Scores, layout: Layout, query: Query, shares: Parts, held: Flags, seats: int
+    found: Scores, layout: Layout, query: Query, has_meat: bool, held: Flags, seats: int
 ) -> list[Part]:
-    gains, (score, rows, block, meat) = query.gains(shares), layout.spans
+    gains, (score, rows, block, meat) = query.gains, layout.spans
     vectors = np.hstack([found.whitened * found.residuals[:, None], found.shape_residuals])
     # The block across terms and shapes is sent once, and stands for both halves of the matrix.
-    across = [found.whitened * found.variances[:, None], math.sqrt(2) * found.shape_means]
+    across = np.hstack(
+        [found.whitened * found.variances[:, None], math.sqrt(2) * found.shape_means]
+    )
+    lengths = np.sqrt(_squares(found.whitened) * _squares(across) + _squares(found.shape_products))
+    cuts = gains.information * np.minimum(1, query.bounds.information / lengths)[:, None]
     parts: list[Part] = [
         Dense(score, gains.score * vectors),
-        Outer(rows, found.whitened, gains.information * np.hstack(across)),
+        Outer(rows, found.whitened, cuts * across),
     ]
     if layout.shapes:
-        parts.append(Dense(block, gains.information * found.shape_products))
-    if shares.meat:
+        parts.append(Dense(block, cuts * found.shape_products))
+    if has_meat:
         units = _unit_means(vectors, held, seats)
-        squares = np.einsum("rt,rt->r", units, units)
-        units *= np.sqrt(gains.meat * np.minimum(1, query.bounds.meat / squares))[:, None]
+        units *= np.sqrt(gains.meat * np.minimum(1, query.bounds.meat / _squares(units)))[:, None]
         parts.append(Outer(meat, units, units))
     return parts
 
 
-def _weights(bounds: Parts, longest_scores: Float64, informations: Float64) -> Float64:
-    over = np.maximum(longest_scores / bounds.score, informations / bounds.information)
+def far_rows(rows: Rows, query: Query) -> Flags:
+    """Those whose score, with no weight and no early censoring, could be twice its bound."""
+    risks, _, _ = fitted("hazards", rows, query)
+    expected = risks * baseline.integral(_baseline_rates(query)[:, None], rows.times)[:, 0]
+    lengths = np.sqrt(_squares(rows.terms @ query.basis))
+    return np.asarray(lengths * np.maximum(expected, 1) > 2 * query.bounds.score)
+
+
+def _baseline_rates(query: Query) -> Float64:
+    logs = query.shapes @ query.coefficients[len(query.basis) :]
+    return np.exp(np.clip(logs, -_MOST_LOG, _MOST_LOG))
+
+
+def _squares(rows: Float64) -> Float64:
+    return np.asarray(np.einsum("rt,rt->r", rows, rows))
+
+
+def _weights(query: Query, longest_scores: Float64, informations: Float64) -> Float64:
+    bounds = query.bounds
+    over = np.maximum(
+        longest_scores / bounds.score, informations / (query.slack * bounds.information)
+    )
     return 1 / np.maximum(over, 1)
 
 
@@ -102,13 +125,16 @@ def _hazard_scores(rows: Rows, query: Query, whitened: Float64, squares: Float64
     That time follows from its columns alone, so this too leaves the fit unbiased.
     """
     shapes, bounds = query.shapes, query.bounds
-    rates = np.exp(np.clip(shapes @ query.coefficients[len(query.basis) :], -_MOST_LOG, _MOST_LOG))
+    rates = _baseline_rates(query)
     risks, _, _ = fitted("hazards", rows, query)
     by_edge = np.append(0, np.cumsum(rates * np.diff(baseline.EDGES)))
     # A shape's residual is its value at the event, less its mean over the expected events.
-    lengths = np.sqrt(squares + 2 * np.vecdot(shapes, shapes).max())
-    weights = _weights(bounds, lengths, lengths**2 * np.minimum(risks * by_edge[-1], 1))
-    allowed = np.minimum(bounds.score / lengths, bounds.information / lengths**2) / weights
+    longest = np.vecdot(shapes, shapes).max()
+    lengths, squares = np.sqrt(squares + 2 * longest), squares + longest
+    weights = _weights(query, lengths, squares * np.minimum(risks * by_edge[-1], 1))
+    allowed = (
+        np.minimum(bounds.score / lengths, query.slack * bounds.information / squares) / weights
+    )
     ends = np.interp(allowed / risks, by_edge, baseline.EDGES)
     events = weights * rows.labels * (rows.times <= ends)
     products = (shapes[:, :, None] * shapes[:, None, :]).reshape(baseline.PIECES, -1)
