@@ -13,6 +13,7 @@ import pandas as pd
 import statsmodels.api as sm
 from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
+from scipy import stats
 from scipy.special import expit
 
 import steelyard
@@ -145,8 +146,6 @@ class Coverage(NamedTuple):
 
 def draw(family: str, linear: Any, people: Any, rng: np.random.Generator) -> Any:
     """Outcomes from the model. A person's rows share half of their chance, by a normal copula."""
-    from scipy import stats
-
     chance = rng.normal(size=len(linear))
     if people is not None:
         chance = (chance + rng.normal(size=people.max() + 1)[people]) / np.sqrt(2)

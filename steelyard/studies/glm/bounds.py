@@ -11,10 +11,10 @@ _TIGHTEST = 0.7
 """The score's bound, over the length of a usual row with the largest residual."""
 _NOISY = 0.5
 """The ratio of noise to sampling error below which the bounds widen."""
-_SCORE_GROWTH, _MATRIX_GROWTH = 0.5, 1.3
-_FAR_GROWTH = 0.76
+_SCORE_GROWTH, _MATRIX_GROWTH = 0.5, 1.2
+_FAR_GROWTH, _FAR_HAZARD_GROWTH = 0.66, 0.76
 """With far rows, which a pooled fit would follow. It costs a little more noise."""
-_SLACK_FROM = 10
+_SLACK_FROM = 8
 _STRAINED = 0.08
 """The information's relative noise at which half of the changes below are made."""
 _TIGHTENING = 0.6
@@ -60,9 +60,8 @@ class Budget(NamedTuple):
         outcome = self.outcome
         sampling = self.units * outcome.variance * outcome.dispersion
         ratio = outcome.largest_residual * math.sqrt(self.size * self.variance / sampling)
-        return float(
-            max(1, _NOISY / ratio) ** (_FAR_GROWTH if outcome.has_far_rows else _SCORE_GROWTH)
-        )
+        far = _FAR_HAZARD_GROWTH if outcome.family == "hazards" else _FAR_GROWTH
+        return float(max(1, _NOISY / ratio) ** (far if outcome.has_far_rows else _SCORE_GROWTH))
 
     def slack(self, widest: float) -> float:
         """A bound that held the farthest row would add more noise than that row is worth."""

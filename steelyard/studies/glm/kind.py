@@ -100,7 +100,7 @@ class Regressing(SummingKind):
             cells = magnitudes.cell_of(((own.labels - means) / spreads) ** 2)
             return [Sparse(whole, cells, np.ones(len(rows)))]
         if purpose is Purpose.FAR_ROWS:
-            return [Dense(whole, scores.far_rows(own, query))]
+            return [Dense(whole, scores.far_rows(family, own, query))]
         found, seats = scores.scores(family, own, query), self.federation.unit.seats
         return scores.parts(found, self._layout, query, purpose is Purpose.LATE, rows.held, seats)
 

@@ -16,7 +16,7 @@ from steelyard.studies.glm.bounds import EARLY_SHARES, Budget, Outcome
 from steelyard.studies.glm.design import Design
 from steelyard.studies.glm.inference import Pooled, floored_inverse
 from steelyard.studies.glm.margins import Margins
-from steelyard.studies.glm.query import Answer, Parts, Query
+from steelyard.studies.glm.query import Answer, Query
 from steelyard.studies.release import Sum
 from steelyard.studies.summing import magnitudes
 
@@ -149,7 +149,7 @@ class Fit:
         return replace(fit, coefficients=now + pooled.basis @ step)
 
     def after_far_rows(self, released: Sum) -> Self:
-        are_there = released.values[0] > max(3 * math.sqrt(released.variance), 0.5)
+        are_there = released.values[0] > max(2.5 * math.sqrt(released.variance), 0.5)
         return replace(self, outcome=self.outcome._replace(has_far_rows=bool(are_there)))
 
     def after_residuals(self, released: Sum) -> Self:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from steelyard.config.analyses import FamilyName
 
-
 MARGIN_STEPS = 2
 
 
@@ -15,7 +14,7 @@ class Purpose(Enum):
     RESIDUALS = auto()
     """A histogram of their sizes, where the label does not bound them closely."""
     FAR_ROWS = auto()
-    """A count of them, for hazards, where nothing bounds the events that a row may expect."""
+    """A count of those that the bounds hold back by much."""
     LATE = auto()
     RISKS = auto()
     PAIRS = auto()
@@ -28,11 +27,10 @@ class Stage(NamedTuple):
 
 def stages(family: FamilyName) -> list[Stage]:
     early = [Stage(Purpose.EARLY, cost) for cost in (3, 3, 3, 4, 5)]
+    early.insert(3, Stage(Purpose.FAR_ROWS, 1.2))
     if family in ("linear", "poisson"):
         early.insert(2, Stage(Purpose.RESIDUALS, 1.5))
         early.append(Stage(Purpose.RESIDUALS, 3))
-    if family == "hazards":
-        early.insert(3, Stage(Purpose.FAR_ROWS, 1.5))
     late = [Stage(Purpose.LATE, 12)] * 6
     scoring = [Stage(Purpose.RISKS, 3), Stage(Purpose.PAIRS, 4)] * (family == "hazards")
     return [*[Stage(Purpose.MARGINS, 4)] * MARGIN_STEPS, *early, *late, *scoring]

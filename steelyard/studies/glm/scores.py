@@ -16,6 +16,7 @@ from steelyard.studies.glm import baseline
 from steelyard.studies.glm.query import Layout, Query
 
 _MOST_LOG = 40
+_FAR = 1.2
 
 
 class Rows(NamedTuple):
@@ -60,8 +61,8 @@ def scores(family: FamilyName, rows: Rows, query: Query) -> Scores:
     squares = _squares(whitened)
     if family == "hazards":
         return _hazard_scores(rows, query, whitened, squares)
-    (low, high), (means, variances, spreads) = rows.label_range, fitted(family, rows, query)
-    largest = np.minimum(np.maximum(high - means, means - low), query.reach * spreads)
+    means, variances, spreads = fitted(family, rows, query)
+    largest = _largest_residuals(rows, query, means, spreads)
     lengths = np.sqrt(squares)
     weights = _weights(query, lengths * largest, squares * variances)
     room = query.bounds.score / lengths  # only a residual beyond the reach can lack it
@@ -94,12 +95,22 @@ def parts(
     return parts
 
 
-def far_rows(rows: Rows, query: Query) -> Flags:
-    """Those whose score, with no weight and no early censoring, could be twice its bound."""
-    risks, _, _ = fitted("hazards", rows, query)
-    expected = risks * baseline.integral(_baseline_rates(query)[:, None], rows.times)[:, 0]
+def far_rows(family: FamilyName, rows: Rows, query: Query) -> Flags:
+    """Those whose score could be well past its bound, but for weights and early censoring."""
+    means, _, spreads = fitted(family, rows, query)
+    if family == "hazards":
+        expected = means * baseline.integral(_baseline_rates(query)[:, None], rows.times)[:, 0]
+        largest = np.maximum(expected, 1)
+    else:
+        allowed = _largest_residuals(rows, query, means, spreads)
+        largest = np.maximum(allowed, np.abs(rows.labels - means))
     lengths = np.sqrt(_squares(rows.terms @ query.basis))
-    return np.asarray(lengths * np.maximum(expected, 1) > 2 * query.bounds.score)
+    return np.asarray(lengths * largest > _FAR * query.bounds.score)
+
+
+def _largest_residuals(rows: Rows, query: Query, means: Float64, spreads: Float64) -> Float64:
+    low, high = rows.label_range
+    return np.minimum(np.maximum(high - means, means - low), query.reach * spreads)
 
 
 def _baseline_rates(query: Query) -> Float64:
