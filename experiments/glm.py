@@ -109,7 +109,7 @@ def widths(sites: Sites, seeds: int) -> Iterator[list[object]]:
     task = task_of(sites, COLUMNS["gusto"], REAL[0][1])
     truth, stderr = pooled_fit(sites.pooled, task)
     for adjacency in "add_remove", "replace":
-        value, low, high = numbers(simulated(sites, task, seeds, adjacency=adjacency), truth.index)
+        _, low, high = numbers(simulated(sites, task, seeds, adjacency=adjacency), truth.index)
         ratios = np.nan_to_num((high - low) / (3.92 * stderr.to_numpy()), nan=np.inf)
         held = (low <= truth.to_numpy()) & (truth.to_numpy() <= high)
         yield [adjacency, np.median(ratios), np.median(ratios, axis=0).max(), 100 * held.mean()]
@@ -218,7 +218,7 @@ def main() -> None:
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--epsilons", nargs="+", type=float, default=[0.5, 1, 4])
     parser.add_argument("--adjacency", default="add_remove", help="of the coverage runs")
-    parser.add_argument("--table", choices=["gusto", "flchain", "gusto-wide"], default="gusto")
+    parser.add_argument("--table", choices=["gusto", "flchain", "gusto-wide"], default="flchain")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--runs", type=int, default=500, help="for each figure of coverage")
     args = parser.parse_args()

@@ -77,6 +77,13 @@ def fit(folder, *given, **task):
     return steelyard.simulate(federation(folder, *given, **task), 1, folder=folder).results[0]
 
 
+def finished(folder, content):
+    kind = open_study(*resolve(content, folder))
+    coordinator = kind.coordinator(Topology(kind.federation))
+    Rounds(coordinator, _Silos(kind, Holdings(kind.dataset).rows(0)), 0).finish()
+    return coordinator
+
+
 def pooled(rows, family, names, **options):
     terms = terms_of(rows)[names]
     if family == "hazards":
@@ -141,10 +148,10 @@ def test_intervals_hold_the_noise(tmp_path, family):
     """On fixed rows, estimates scatter by as much as the intervals put down to privacy."""
     rows = patients(4000)
     results = steelyard.simulate(federation(tmp_path, rows, family), 25, folder=tmp_path).results
-    ratios = []
-    for name, effect in EFFECTS.items():
+    ratios, (exact, _) = [], pooled(rows, family, list(results[0].coefficients))
+    for name in EFFECTS:
         found = [result.coefficients[name] for result in results]
-        assert np.mean([own.low < effect < own.high for own in found]) >= 0.8
+        assert np.mean([own.low < exact[name] < own.high for own in found]) >= 0.9
         assert all((own.p_value < 0.05) == (own.low * own.high > 0) for own in found)
         noise = np.median([own.stderr**2 * (1 - (1 - own.privacy_share) ** 2) for own in found])
         ratios.append(np.var([own.value for own in found], ddof=1) / noise)
@@ -182,6 +189,9 @@ def test_a_mistaken_study_stops_cheaply(tmp_path, task, words):
     assert found.epsilon < 0.25
     assert words in str(found.results[0])
     assert not any(found.results[0].coefficients.values())
+    finished(tmp_path, content).save(tmp_path)
+    with pytest.raises(InputError, match="stopped before it had a fit"):
+        steelyard.load_model(tmp_path / "model.safetensors")
 
 
 @pytest.mark.parametrize("family", OUTCOMES)
@@ -239,8 +249,7 @@ def test_a_saved_model_predicts_from_its_coefficients(tmp_path, family):
     rows = patients(3000)
     content = federation(tmp_path, rows, family, {"epsilon": 8}, interactions=["arm:age"])
     kind = open_study(*resolve(content, tmp_path))
-    first, second = (kind.coordinator(Topology(kind.federation)) for _ in range(2))
-    Rounds(first, _Silos(kind, Holdings(kind.dataset).rows(0)), 0).finish()
+    first, second = finished(tmp_path, content), kind.coordinator(Topology(kind.federation))
     second.restore(first.state())
     assert second.result() == first.result()
     second.save(tmp_path)

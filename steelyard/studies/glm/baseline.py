@@ -34,7 +34,7 @@ def event_shares(events: Float64) -> Float64:
     """The share of events before each of `EDGES`, from noisy counts by period. It always rises."""
     counts = np.maximum(events, 1e-9)
     shares = (1 - _EVEN_SHARE) * counts / counts.sum() + _EVEN_SHARE / PERIODS
-    return np.interp(EDGES, EDGES[::_EACH], np.append(0, shares.cumsum()))
+    return np.asarray(np.interp(EDGES, EDGES[::_EACH], np.append(0, shares.cumsum())))
 
 
 def shapes(shares: Float64, count: int) -> Float64:

@@ -92,7 +92,7 @@ def _inflations(fit: Fit) -> Float64:
     pooled, terms = fit.pooled, len(fit.basis)
     change = np.linalg.solve(fit.start.basis, pooled.basis[:terms, :terms])
     covariance = change @ pooled.inverse[:terms, :terms] @ change.T
-    return np.diag(covariance) * np.diag(np.linalg.inv(covariance))
+    return np.asarray(np.diag(covariance) * np.diag(np.linalg.inv(covariance)))
 
 
 def _spread(term: dict[str, int], margins: Margins, ranges: Ranges) -> float:

@@ -43,7 +43,7 @@ def cells(at: Float64, outlasts: Float64) -> Indices:
 def outlasting(table: Sum, units: float) -> Float64:
     """At each corner of the cells, the share of rows with a lower risk and a later time."""
     later = table.values.reshape(_RISKS, -1)[:, ::-1].cumsum(axis=1)[:, ::-1]
-    return np.pad(later.cumsum(axis=0), ((1, 0), (0, 0))).ravel() / units
+    return np.asarray(np.pad(later.cumsum(axis=0), ((1, 0), (0, 0))).ravel() / units)
 
 
 def pair_vectors(at: Float64, events: Float64, corners: Float64) -> Float64:
@@ -65,7 +65,7 @@ def estimate(table: Sum, pairs: Sum, units: float, events: float) -> Interval:
     lead = excess / count
     value = min(max(_CENTRE + lead, 0), 1)
     noise = pairs.variance * (1 + (lead / _PAIR_WEIGHT) ** 2) / count**2
-    # A cell's noise moves the pairs of the events before it: by at most 1 each, and less on average.
+    # A cell's noise moves the pairs of the events before it: each by under 1, and mostly far less.
     noise += table.variance * CELLS * (events / count / units) ** 2 / 20
     sampling = max(value * (1 - value), 0.05) / max(events, count)
     return Interval.around(value, math.sqrt(noise + sampling), 0, 1, _WIDEST)

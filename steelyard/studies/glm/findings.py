@@ -73,8 +73,9 @@ class Regression(Findings):
         )
         fit: list[list[Cell]] = [
             ["people" if self.counts_people else "complete rows", Figure(self.rows, "count")],
-            *([name, Figure(score)] for name, score in self.scores.items()),
         ]
+        for name, score in self.scores.items():
+            fit.append([name, Figure(score)])
         yield Table("The fit", ["", "estimate"], fit)
 
     def plots(self) -> Iterator[Plot]:

@@ -45,7 +45,7 @@ def _seen_bends(answers: Sequence[Answer], gaps: Float64) -> Float64:
     )
     noise = np.array([a.variances.information + last.variances.information for a in answers])
     explained = noise * np.vecdot(gaps, gaps) * (gaps.shape[1] + 3)
-    return np.sqrt(np.maximum(np.vecdot(changes, changes) - explained, 0)) / 2
+    return np.asarray(np.sqrt(np.maximum(np.vecdot(changes, changes) - explained, 0)) / 2)
 
 
 @dataclass(frozen=True, eq=False)

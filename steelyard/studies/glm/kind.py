@@ -117,7 +117,9 @@ class Regressing(SummingKind):
             return np.hstack([ranges, self._layout.packed(fit.query)])
         margins, terms = fit.start.margins, fit.pooled.coefficients[: len(self._design)]
         ranking = concordance.standardised(terms, fit.start.moments)
-        table = concordance.outlasting(sums[-1], margins.units) if purpose is Purpose.PAIRS else []
+        table = np.empty(0)
+        if purpose is Purpose.PAIRS:
+            table = concordance.outlasting(sums[-1], margins.units)
         return np.hstack([ranges, ranking, baseline.event_shares(margins.events), table])
 
     def should_stop(self, sums: Sequence[Sum]) -> bool:
@@ -159,7 +161,10 @@ class Regressing(SummingKind):
         )
 
     def save(self, sums: Sequence[Sum], out: Path) -> None:
+        """A study that stopped early leaves a file too, which says so to whoever opens it."""
+        task = self.task.model_copy(update={"data": None, "prepared": None})
         if len(sums) <= self._survey.rounds or not (fit := self._fit(sums)).late:
+            RegressionModel(Formula(task=task, terms=[], means={}), np.empty(0)).save(out / MODEL)
             return
         design, ranges, means = self._design, self._survey.ranges(sums), {}
         values, _ = in_units(design, fit, ranges, self._label_range(ranges))
@@ -169,7 +174,6 @@ class Regressing(SummingKind):
             means[name] = ((low + high + own[0, 1:] * (high - low)) / 2).tolist()
         if self.task.family == "hazards":
             values[0] -= fit.start.moments[0] @ fit.pooled.coefficients[: len(design)]
-        task = self.task.model_copy(update={"data": None, "prepared": None})
         formula = Formula(task=task, terms=design.names, means=means)
         RegressionModel(formula, values).save(out / MODEL)
 

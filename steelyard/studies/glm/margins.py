@@ -107,7 +107,7 @@ class MarginSums:
                 low, high = max(own.mean - reach, -1), min(own.mean + reach, 1)
                 # 0 to 1 is mostly a flag, whose rarer value a window would cut off.
                 if high - low < _WIDEST_WINDOW and declared[at] != (0, 1):
-                    windows[at] = np.float32([(low + high) / 2, (high - low) / 2])
+                    windows[at] = np.array([low + high, high - low], np.float32) / 2
         return windows
 
     def read(self, sums: Sequence[Sum], ranges: Ranges, outcome: tuple[float, float]) -> Margins:

@@ -30,7 +30,7 @@ _MOST_LOG = 700
 class Formula(Fitted):
     task: GlmTask
     terms: list[str]
-    """The name of each coefficient."""
+    """The name of each coefficient. There are none if the study stopped early."""
     means: dict[str, list[float]]
     """Of each column's number, or of the flag of each later category. They fill missing cells."""
 
@@ -55,6 +55,8 @@ class RegressionModel:
                 coefficients = file.get_tensor("coefficients")
         except (safetensors.SafetensorError, ValidationError) as error:
             raise damaged from error
+        if not formula.terms:
+            raise InputError(f"{path}: its study stopped before it had a fit. See its report.")
         design = Design(formula.task)
         widths = {name: len(own.categories or "01") - 1 for name, own in design.columns.items()}
         given = {name: len(means) for name, means in formula.means.items()}
@@ -82,7 +84,7 @@ class RegressionModel:
             factors.append(np.column_stack([np.ones(len(table)), filled]))
         if lacking.any():
             log.warning(
-                "%s: %s rows have a missing cell or an unknown category: the cohort's mean is used.",
+                "%s: %s rows have a missing cell or an unknown category: filled with the mean.",
                 table.source,
                 f"{lacking.sum():,}",
             )

@@ -31,7 +31,7 @@ _LEAST_SPREAD = 0.02
 _LONGEST_STEP = 1.0
 """In the root mean square change of the linear predictor."""
 _FIRST_REACH, _REACH_MARGIN = 3, 1.25
-_FEWEST_SHAPES, _SHAPE_LENGTH = 2, 1.5
+_FEWEST_SHAPES, _SHAPE_LENGTH = 2, 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ class Fit:
         doubt = math.sqrt(gain * noise)
         inverse = floored_inverse(information, doubt * self._scale * math.sqrt(2 * len(basis)))
         # James and Stein's factor: a score that is mostly noise is mostly not followed.
-        signal = 1 - len(basis) * answer.variances.score / (answer.score @ answer.score)
+        signal = 1 - len(basis) * answer.variances.score / float(answer.score @ answer.score)
         step = self._within_reach(max(signal, 0.2) * inverse @ answer.score, information)
         back = np.linalg.inv(basis)
         moved = replace(
@@ -144,7 +144,7 @@ class Fit:
     def after_late(self, answer: Answer) -> Self:
         fit = replace(self, late=(*self.late, answer))
         pooled, now = fit.pooled, answer.query.coefficients
-        step = np.linalg.solve(pooled.basis, pooled.coefficients - now)
+        step = np.asarray(np.linalg.solve(pooled.basis, pooled.coefficients - now), np.float64)
         step = self._within_reach(step, pooled.information)
         return replace(fit, coefficients=now + pooled.basis @ step)
 
