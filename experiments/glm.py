@@ -21,7 +21,7 @@ from experiments.common import data_options, federation, print_table
 from experiments.real_tables import PERSON, Sites
 from steelyard.config.topology import Topology
 from steelyard.data.records import Examples
-from steelyard.simulation.any_study import _Silos
+from steelyard.simulation.any_study import AnySilos
 from steelyard.simulation.holdings import Holdings
 from steelyard.simulation.rounds import Rounds
 from steelyard.studies.kinds import open_study
@@ -193,7 +193,7 @@ def coverage(real: Sites, names: Sequence[str], family: str, runs: int, **privac
                 np.hstack([rows.inputs[:, : len(names)], outcomes]), rows.targets
             )
         coordinator = kind.coordinator(topology)
-        Rounds(coordinator, _Silos(kind, drawn), seed).finish()
+        Rounds(coordinator, AnySilos(kind, drawn), seed).finish()
         results.append(coordinator.result())
     truth = truth.drop("intercept") if family == "hazards" else truth
     return covered(results, truth)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steelyard.config import Federation
-from steelyard.config.analyses import EvaluationTask
+from steelyard.config.analyses import EvaluationTask, GlmTask
 from steelyard.config.task import HEADS, TrainingTask
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float32, Float64
@@ -48,7 +48,14 @@ _TASKS: dict[str, dict[str, Any]] = {
     "survival": {"time": "x", "event": "y", "horizon": 8, "by": "c", "columns": _COLUMNS},
     "evaluate": {"of": MODEL, "trained_elsewhere": True},
 }
-_MOST_STEPS = 6
+_OUTCOMES: dict[str, dict[str, Any]] = {
+    "linear": {"label": "x"},
+    "logistic": {"label": "y"},
+    "poisson": {"label": "y", "label_range": [0, 5]},
+    "hazards": {"time": "x", "event": "y", "horizon": 8},
+}
+_TRAINING_STEPS = 6
+"""They cover the surveys, after which all queries have one form."""
 _EPSILON = 50
 """It has no bearing on the sensitivity, and lets so few rows pass every first step."""
 
@@ -86,8 +93,8 @@ def _moves(federation: Federation, folder: Path) -> Iterator[Move]:
     units = {int(slot): [_row(rng) for _ in range(rng.integers(1, seats + 1))] for slot in slots}
     if isinstance(federation.task, EvaluationTask):
         trained = _small(federation.changed(task=None))
-        _honest_run(trained, folder, units, 2)[0].save(folder)
-    queries = list(_queries(_honest_run(federation, folder, units, _MOST_STEPS)[1], rng))
+        _honest_run(trained, folder, units)[0].save(folder)
+    queries = list(_queries(_honest_run(federation, folder, units)[1], rng))
     # The first slots may be held out, and the last ones are not.
     plain = _answers(federation, folder, units, queries)
     for place, slot in (0, 0), (_UNITS // 2, _SLOTS - 1), (_UNITS, 0):
@@ -123,17 +130,20 @@ def _with(units: Units, place: int, slot: int, rows: list[str]) -> Units:
 
 
 def _honest_run(
-    federation: Federation, folder: Path, units: Units, steps: int
+    federation: Federation, folder: Path, units: Units
 ) -> tuple[Coordinator, list[tuple[_Query, int]]]:
     """The first queries of a real coordinator, each with the length of its answer."""
     study, topology = open_study(federation, folder), Topology(federation)
     silos = AnySilos(study, {"silo": _sealed(federation, folder, units)})
     coordinator, asked = study.coordinator(topology), {}
     rounds = Rounds(coordinator, silos, 0)
+    steps = _TRAINING_STEPS if federation.training_task else coordinator.rounds
     while coordinator.rounds_done < steps and not coordinator.finished:
         terms = coordinator.terms(topology.pools[0])
         query = _Query(coordinator.rounds_done + 1, coordinator.inputs, terms)
         asked[len(query.inputs), coordinator.length] = query, coordinator.length
+        if federation.unit.is_whole_silo:
+            break
         rounds.step()
     return coordinator, list(asked.values())
 
@@ -180,7 +190,11 @@ def _row(rng: np.random.Generator) -> str:
 
 def _small(federation: Federation) -> Federation:
     kind = federation.task.kind if federation.task else "train"
-    task = {"kind": kind} | (_training(federation) if kind == "train" else _TASKS[kind])
+    if isinstance(own := federation.task, GlmTask):
+        terms = {"columns": {"z": "number", "c": _COLUMNS["c"]}, "interactions": ["z:c"]}
+        task = {"kind": kind, "family": own.family} | terms | _OUTCOMES[own.family]
+    else:
+        task = {"kind": kind} | (_training(federation) if kind == "train" else _TASKS[kind])
     privacy = federation.privacy
     person = {"person": "id", "rows_per_person": min(privacy.rows_per_person, _MOST_SEATS)}
     return federation.changed(

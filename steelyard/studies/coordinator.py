@@ -122,5 +122,6 @@ class Coordinator(ABC):
         """`result` in the report, as things stand."""
         return None
 
-    def save(self, out: Path) -> None:  # noqa: B027
-        """Write the kind's `files`."""
+    def save(self, out: Path) -> list[str]:
+        """Write what goes beside the report, such as a model, and give the files' names."""
+        return []

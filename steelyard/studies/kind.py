@@ -41,8 +41,6 @@ class Kind(ABC):
 
     findings: ClassVar[type[Findings]]
     """The type of its result."""
-    files: ClassVar[tuple[str, ...]] = ()
-    """What its coordinator writes beside the report."""
 
     def __init__(self, federation: Federation, folder: Path) -> None:
         self.federation, self.folder = federation, folder

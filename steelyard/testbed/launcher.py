@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
@@ -15,7 +15,6 @@ from steelyard.config.analyses import EvaluationTask
 from steelyard.core.errors import SteelyardError, StorageError
 from steelyard.core.files import FOLDER_LOCK, InUseError, locked, read_file, write_file
 from steelyard.membership.bundle import REPORT
-from steelyard.studies.kinds import open_study
 from steelyard.testbed.children import STOP_SECONDS, run_children
 from steelyard.testbed.layout import Layout
 from steelyard.testbed.provisioning import add_study, free_ports, provision
@@ -43,18 +42,18 @@ def run_testbed(
     """
     study = study and _with_earlier_model(study, folder, out)
     layout, asked = provision(federation, folder, out.absolute(), study), study or federation
-    results, files = layout.results(asked), open_study(asked, folder).files
+    results = layout.results(asked)
     with _alone_in(layout, results):
         if study:
             add_study(study, folder, layout)
-        if has_finished(results, files):
+        if has_finished(results):
             shown = Layout(out).results(asked)
             print(f"The run in {shown} has finished already, so nothing is spent.")
             return read_report(results)
         cloud, *others = commands(layout, asked, metrics_port)
         cloud += ["--afresh"] if afresh else []
         run_children([cloud, *others], _cores(), stopped)
-    if not has_finished(results, files):
+    if not has_finished(results):
         raise SteelyardError("the cloud was stopped. Finished rounds are kept for the next `up`.")
     return read_report(results)
 
@@ -73,13 +72,13 @@ def read_report(out: Path) -> dict[str, Any]:
     return report
 
 
-def has_finished(out: Path, files: Iterable[str]) -> bool:
+def has_finished(out: Path) -> bool:
     try:
         report = read_report(out)
     except (StorageError, ValueError):
         return False
     # The cloud writes a file that is missing, or lacks something, again from its checkpoint.
-    is_whole = "public_rows" in report and all((out / name).exists() for name in files)
+    is_whole = "files" in report and all((out / name).exists() for name in report["files"])
     return is_whole and report["status"] == "finished"
 
 

@@ -14,7 +14,7 @@ from steelyard.config.topology import Topology
 from steelyard.core.clipping import Terms
 from steelyard.core.errors import InputError
 from steelyard.data.records import Examples
-from steelyard.simulation.any_study import _Silos
+from steelyard.simulation.any_study import AnySilos
 from steelyard.simulation.holdings import Holdings
 from steelyard.simulation.rounds import Rounds
 from steelyard.studies.glm.findings import Regression
@@ -80,7 +80,7 @@ def fit(folder, *given, **task):
 def finished(folder, content):
     kind = open_study(*resolve(content, folder))
     coordinator = kind.coordinator(Topology(kind.federation))
-    Rounds(coordinator, _Silos(kind, Holdings(kind.dataset).rows(0)), 0).finish()
+    Rounds(coordinator, AnySilos(kind, Holdings(kind.dataset).rows(0)), 0).finish()
     return coordinator
 
 
@@ -189,9 +189,7 @@ def test_a_mistaken_study_stops_cheaply(tmp_path, task, words):
     assert found.epsilon < 0.25
     assert words in str(found.results[0])
     assert not any(found.results[0].coefficients.values())
-    finished(tmp_path, content).save(tmp_path)
-    with pytest.raises(InputError, match="stopped before it had a fit"):
-        steelyard.load_model(tmp_path / "model.safetensors")
+    assert finished(tmp_path, content).save(tmp_path) == []
 
 
 @pytest.mark.parametrize("family", OUTCOMES)

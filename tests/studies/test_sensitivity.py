@@ -9,6 +9,7 @@ from steelyard.config import Federation
 from steelyard.studies.kinds import KINDS
 
 NAMES_ONLY = {"kind": "train", "label": "y", "columns": ["x"]}
+GLM = {"kind": "glm", "columns": {"x": "number"}}
 STUDIES = {
     "linear": ({"kind": "train"}, {}, {}),
     "mlp": ({"kind": "train", "model": "mlp"}, {}, {}),
@@ -21,6 +22,8 @@ STUDIES = {
     "evaluate": ({"kind": "evaluate", "of": "earlier"}, {}, {}),
     "additive": (NAMES_ONLY | {"model": "additive", "classes": ["a", "b", "c"]}, {}, {}),
     "components": (NAMES_ONLY | {"objective": "regression", "components": 2}, {}, {}),
+    "linear glm": (GLM | {"family": "linear", "label": "y"}, {}, {}),
+    "hazards": (GLM | {"family": "hazards", "time": "t", "event": "e", "horizon": 1}, {}, {}),
 }
 OF_WHOLE_SILOS = list(STUDIES)[:5]
 UNITS = [{"unit": "record"}, {"unit": "person", "person": "id"}]

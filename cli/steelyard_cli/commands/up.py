@@ -64,7 +64,7 @@ def bring_up(
         print(f"\nStopped. Finished rounds are kept: `{command}` goes on.")
         raise
     kind, results = KINDS[report["kind"]], Layout(out).results(study or federation)
-    paths = (results / name for name in (*kind.files, RESULTS, REPORT, PAGE))
+    paths = (results / name for name in (*report["files"], RESULTS, REPORT, PAGE))
     *files, last = (str(path) for path in paths if path.exists())
     unscored = ModelFindings() if kind.findings is ModelFindings else "nothing was released"
     print()

@@ -24,10 +24,12 @@ class Publisher:
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         self._reported = 0, time.monotonic()
         """The rounds in the report on disk, and when it was written."""
+        self._files: list[str] = []
+        """The study's own, once they are written."""
 
     def publish_report(self, status: str = "running") -> Entry:
         cloud = self._cloud
-        report = build_report(
+        report = {"files": self._files} | build_report(
             cloud.directory,
             cloud.history,
             cloud.participation,
@@ -59,7 +61,7 @@ class Publisher:
     def _publish_all(self, status: str) -> None:
         history = self._cloud.history
         if history:
-            self._cloud.coordinator.save(self._out)
+            self._files = self._cloud.coordinator.save(self._out)
         report = self.publish_report(status)
         if findings := findings_of(report):
             write_file(self._out / RESULTS, findings.as_csv(describe_cost(report)))

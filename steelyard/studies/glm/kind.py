@@ -43,7 +43,7 @@ _FAR_OFF = 0.5
 
 
 class Regressing(SummingKind):
-    findings, files = Regression, (MODEL,)
+    findings = Regression
 
     @property
     def task(self) -> GlmTask:
@@ -160,12 +160,10 @@ class Regressing(SummingKind):
             warnings=warnings,
         )
 
-    def save(self, sums: Sequence[Sum], out: Path) -> None:
-        """A study that stopped early leaves a file too, which says so to whoever opens it."""
+    def save(self, sums: Sequence[Sum], out: Path) -> list[str]:
         task = self.task.model_copy(update={"data": None, "prepared": None})
         if len(sums) <= self._survey.rounds or not (fit := self._fit(sums)).late:
-            RegressionModel(Formula(task=task, terms=[], means={}), np.empty(0)).save(out / MODEL)
-            return
+            return []
         design, ranges, means = self._design, self._survey.ranges(sums), {}
         values, _ = in_units(design, fit, ranges, self._label_range(ranges))
         moments = fit.start.margins.factor_moments(design)
@@ -176,6 +174,7 @@ class Regressing(SummingKind):
             values[0] -= fit.start.moments[0] @ fit.pooled.coefficients[: len(design)]
         formula = Formula(task=task, terms=design.names, means=means)
         RegressionModel(formula, values).save(out / MODEL)
+        return [MODEL]
 
     def errors(self, topology: Topology) -> dict[str, float]:
         self._survey.refuse_hopeless(self, topology)

@@ -30,7 +30,7 @@ _MOST_LOG = 700
 class Formula(Fitted):
     task: GlmTask
     terms: list[str]
-    """The name of each coefficient. There are none if the study stopped early."""
+    """The name of each coefficient."""
     means: dict[str, list[float]]
     """Of each column's number, or of the flag of each later category. They fill missing cells."""
 
@@ -55,8 +55,6 @@ class RegressionModel:
                 coefficients = file.get_tensor("coefficients")
         except (safetensors.SafetensorError, ValidationError) as error:
             raise damaged from error
-        if not formula.terms:
-            raise InputError(f"{path}: its study stopped before it had a fit. See its report.")
         design = Design(formula.task)
         widths = {name: len(own.categories or "01") - 1 for name, own in design.columns.items()}
         given = {name: len(means) for name, means in formula.means.items()}

@@ -58,8 +58,8 @@ class SteppedKind(Kind):
         """Whether these sums show that more would be paid for nothing."""
         return False
 
-    def save(self, sums: Sequence[Sum], out: Path) -> None:
-        """Write the kind's `files`."""
+    def save(self, sums: Sequence[Sum], out: Path) -> list[str]:
+        return []
 
     @property
     def rounds(self) -> int:
@@ -194,9 +194,8 @@ class SummingCoordinator(Coordinator):
     def result(self) -> Findings | None:
         return self._kind.conclude(self.sums) if self.sums else None
 
-    def save(self, out: Path) -> None:
-        if self.sums:
-            self._kind.save(self.sums, out)
+    def save(self, out: Path) -> list[str]:
+        return self._kind.save(self.sums, out) if self.sums else []
 
     @property
     def _step(self) -> int:

@@ -13,7 +13,6 @@ from steelyard.data.features.public_rows import TEST_ROWS
 from steelyard.data.readers.npz import write_examples
 from steelyard.data.records import Examples
 from steelyard.data.user_code import gather_code, keep_workers_from_forking
-from steelyard.membership.bundle import MODEL
 from steelyard.studies.coordinator import Coordinator
 from steelyard.studies.kind import Kind, Rehearsal, TimedContribution
 from steelyard.studies.scoring.findings import ModelFindings
@@ -24,7 +23,7 @@ _PREPROCESSING = "preprocessing.json"
 
 
 class Training(Kind):
-    findings, files = ModelFindings, (MODEL,)
+    findings = ModelFindings
 
     @cached_property
     def dataset(self) -> TrainingData:

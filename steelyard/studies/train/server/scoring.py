@@ -129,8 +129,9 @@ class CloudCoordinator(ScoringCoordinator):
         if self._test and not self.is_surveying and not self.start:
             log.warning("the model's outputs do not fit the test rows' labels, so it gets no score")
 
-    def save(self, out: Path) -> None:
-        if not self.is_surveying and (fitted := self.preprocessing):
-            holdout = self.design.holdout if self.tally else 0
-            federation = self.topology.federation
-            save_model(federation, self._folder, self.handed_over(), fitted, holdout, out / MODEL)
+    def save(self, out: Path) -> list[str]:
+        if self.is_surveying or not (fitted := self.preprocessing):
+            return []
+        federation, holdout = self.topology.federation, self.design.holdout if self.tally else 0
+        save_model(federation, self._folder, self.handed_over(), fitted, holdout, out / MODEL)
+        return [MODEL]
