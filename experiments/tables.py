@@ -37,7 +37,7 @@ def split(data: Path, table: str, folder: Path) -> Federation:
             csv.writer(file).writerows([header, *own])
     given = {"test": folder / "test.csv", "label": LABELS[table]}
     sites = sorted(by_site.keys() - {given["test"]})
-    return parse_federation(draft_federation(sites, folder, given, 0).text)
+    return parse_federation(draft_federation(sites, folder, given | {"model": "linear"}, 0).text)
 
 
 def figures(logits: np.ndarray, test: Rows) -> list[float]:

@@ -19,6 +19,7 @@ def write_sites(folder, header, rows_by_site, label):
     assert not main(
         list(map(str, ["init", *sites, "--test", test, "--label", label, "--out", file]))
     )
+    file.write_text(file.read_text().replace("model: additive", "model: linear"))
     return file
 
 

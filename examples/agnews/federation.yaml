@@ -12,6 +12,7 @@ training:
 
 task:
   data: data/agnews.csv
+  public_share: 0.2                 # these rows fit the components, and score the model
   header: [topic, title, summary]   # the file has no header row
   label: topic
   classes: {world: 1, sports: 2, business: 3, science: 4}

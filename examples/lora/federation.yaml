@@ -12,5 +12,6 @@ training:
 
 task:
   data: data/agnews.csv
+  public_share: 0.2   # these rows score the model
   model: task.py:Classifier
   loader: task.py:load

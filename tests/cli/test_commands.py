@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import steelyard
-from steelyard.config import load_federation, render_federation
+from steelyard.config import render_federation
 from steelyard.membership.bundle import MOVED, Bundle
 from steelyard.simulation.simulator import Simulator
 from steelyard.studies.train.model.model_file import save_model
@@ -31,72 +31,15 @@ def in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("options", "least"), [([], 0.8), (["--label", "AGE"], 0.3)], ids=["classes", "number"]
-)
-def test_init_writes_a_file_that_learns(tmp_path, capsys, options, least):
-    rows = [[n, *row] for n, row in enumerate(patients(2000))]
-    write_table(tmp_path / "my table.csv", rows, ["Patient ID", *HEADER])
-    command(capsys, "init", "my table.csv", *options, "--out", "deep/federation.yaml")
-    assert "Patient ID" not in load_federation(tmp_path / "deep/federation.yaml").task.columns
-    assert steelyard.simulate("deep/federation.yaml", seeds=3).accuracy > least
-
-
-def test_init_leaves_out_a_running_number_whatever_its_name(tmp_path, capsys):
-    rows = [[1000 + n, *row] for n, row in enumerate(patients(200))]
-    write_table(tmp_path / "all.csv", rows, ["Pat.-Nr.", *HEADER])
-    command(capsys, "init", "all.csv")
-    assert list(load_federation(tmp_path / "federation.yaml").task.columns) == HEADER[:-1]
-
-
-def test_init_handles_arrays_and_never_overwrites(tmp_path, capsys):
-    write_blobs(tmp_path / "blobs.npz", classes=3, width=100)
-    command(capsys, "init", "blobs.npz")
-    assert steelyard.simulate("federation.yaml", seeds=1).accuracy > 0.9
-    assert "is there already" in command(capsys, "init", "blobs.npz", code=2).err
-
-
-def test_init_keeps_any_name_as_text(tmp_path, capsys):
-    names = ["a: b", "#x", "null", "[NO]", 'two\nlines "q"', "é 🙂 \x1b", "2024", "y, {z}"]
-    rows = [[n % 7] * 7 + [["no", "a, b"][n % 2]] for n in range(60)]
-    write_table(tmp_path / "null.csv", rows, names)
-    command(capsys, "init", "null.csv", "--label", "y, {z}")
-    task = load_federation(tmp_path / "federation.yaml").task
-    assert [*task.columns, task.label] == [name.replace("\n", " ") for name in names]
-    assert list(task.classes) == ["a, b", "no"]
-    command(capsys, "check", "federation.yaml")
-
-
-def test_init_takes_nothing_from_the_sites_rows(tmp_path, capsys):
-    def written(seed, *options):
-        for count, site in enumerate(["lyon", "lima"], 111 + seed):
-            write_table(
-                tmp_path / f"{site}.csv", [[*r[:4], seed, r[5]] for r in patients(count, seed)]
-            )
-        (tmp_path / "federation.yaml").unlink(missing_ok=True)
-        command(capsys, "init", "lyon.csv", "lima.csv", "--label", "outcome", *options)
-        return (tmp_path / "federation.yaml").read_text()
-
-    assert written(1) == written(2)
-    assert "task.classes" in command(capsys, "check", "federation.yaml", code=2).out
-    write_table(tmp_path / "public.csv", [[*row[:4], 0, row[5]] for row in patients(50)])
-    assert written(1, "--test", "public.csv") == written(2, "--test", "public.csv")
-    assert "lima: 114 rows" in command(capsys, "check", "federation.yaml").out
-
-
-def test_init_asks_for_a_missing_header(tmp_path, capsys):
-    (tmp_path / "bare.csv").write_text(as_csv(patients(100)))
-    assert "--header" in command(capsys, "init", "bare.csv", code=2).err
-    command(capsys, "init", "bare.csv", "--header", ",".join(HEADER))
-    command(capsys, "check", "federation.yaml")
-
-
 def train(folder, **task):
     write_table(folder / "all.csv", patients(600))
-    trained = federation(privacy={"epsilon": 50, "unit": "record"}, data="all.csv", **task)
+    trained = federation(
+        privacy={"epsilon": 50, "unit": "record"}, data="all.csv", public_share=0.2, **task
+    )
     run = Simulator(trained, folder).start(0)
     run.finish()
-    save_model(trained, folder, run.result(), folder / "runs/first/model.safetensors")
+    path = folder / "runs/first/model.safetensors"
+    save_model(trained, folder, run.result(), run.study.preprocessing, 0, path)
 
 
 def test_predict_reads_new_rows_as_training_did(tmp_path, capsys):

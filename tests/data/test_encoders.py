@@ -99,7 +99,7 @@ def test_a_damaged_cache_names_the_cure(bert, feature_cache):
 def test_text_and_numbers_mix_in_one_table(bert, tmp_path):
     rows = [[text, str(n), str(n % 2)] for n, text in enumerate(reviews(50))]
     write_table(tmp_path / "reviews.csv", rows, ["review", "stars", "y"])
-    mixed = federation(data="reviews.csv", label="y", encoder=str(bert))
+    mixed = federation(data="reviews.csv", label="y", encoder=str(bert), public_share=0.2)
     assert rows_by_silo(mixed, tmp_path)["main-1"].inputs.shape == (10, 1 + 16)
 
 
@@ -128,7 +128,9 @@ def test_image_folders_with_stray_files(resnet, tmp_path, caplog):
     )
 
     module = open_task(images, tmp_path).build()
-    save_model(images, tmp_path, module, tmp_path / "model.safetensors")
+    save_model(
+        images, tmp_path, module, dataset.shared.preprocessing, 0, tmp_path / "model.safetensors"
+    )
     model = load_model(tmp_path / "model.safetensors")
     assert len(model.predict(red).values) == 10
     assert model.predict(red / "3.png").records.locations()[1].tolist() == ["3.png"]

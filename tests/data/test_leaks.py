@@ -29,6 +29,7 @@ def init(tmp_path, capsys, tables, *options, code):
     for path, rows in zip(paths, tables.values(), strict=True):
         path.write_text(as_csv(rows))
     words = "init", *paths, "--label", "fraud", "--out", tmp_path / "federation.yaml", *options
+    words += "--epsilon", 1000  # or so few rows would be refused
     return command(capsys, *words, code=code)
 
 
@@ -54,9 +55,9 @@ def test_nor_a_first_row_that_nothing_in_its_own_file_gives_away(tmp_path, capsy
 @pytest.mark.parametrize("named", [False, True])
 def test_a_real_header_may_share_a_word_with_its_column(tmp_path, capsys, named):
     header = ["holder", "town", "sum", "fraud"]
-    tables = {site: [header] * (not named) + payments(site, {0, 9}) for site in "ab"}
+    tables = {site: [header] * (not named) + payments(site, range(0, 40, 2)) for site in "ab"}
     init(tmp_path, capsys, tables, *["--header", ",".join(header)] * named, code=0)
-    assert list(load_federation(tmp_path / "federation.yaml").task.columns) == header[:3]
+    assert list(load_federation(tmp_path / "federation.yaml").task.columns) == header[1:3]
 
 
 @pytest.mark.parametrize("cell", ["unknown", "NA", ">89", "<0.01", "not recorded", ""])
@@ -74,7 +75,7 @@ def test_columns_may_be_called_by_numbers(tmp_path, capsys, names):
 
 
 def test_a_word_above_sentences_is_a_header(tmp_path, capsys):
-    rows = [[f"please send {n} coins today", ["ok", "fraud"][n % 2]] for n in range(40)]
+    rows = [[f"please send {n} coins today", ["ok", "fraud"][n % 2]] for n in range(60)]
     init(tmp_path, capsys, {site: [["text", "fraud"], *rows] for site in "ab"}, code=0)
 
 

@@ -81,7 +81,7 @@ def test_heads_fit_the_data(tmp_path, task, count):
     blobs = federation(data="blobs.npz", **task)
     first, second = (open_task(blobs, tmp_path).build() for _ in range(2))
     weights = torch.nn.utils.parameters_to_vector(first.parameters())
-    assert len(weights) == Training(blobs, tmp_path).length() == count
+    assert len(weights) == Training(blobs, tmp_path).parameters() == count
     assert torch.equal(weights, torch.nn.utils.parameters_to_vector(second.parameters()))
     assert bool(weights.any()) == bool(task)
 
@@ -182,7 +182,7 @@ from steelyard.studies.kinds import declare_counts, open_study
 from steelyard.testbed.bundling import bundle_study
 from steelyard.testbed.layout import Layout
 federation = declare_counts(steelyard.load_federation(Path("federation.yaml")), Path())
-assert open_study(federation, Path()).length() == 8
+assert open_study(federation, Path()).parameters() == 8
 bundle_study(federation, Path(), Layout(Path("out")))
 assert "torch" not in sys.modules
 """

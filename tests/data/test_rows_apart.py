@@ -79,7 +79,7 @@ def test_an_encoding_that_carries_state_reads_as_under_unit_silo(tmp_path, encod
 
 def test_blank_lines_take_no_slot_and_empty_slots_cost_nothing(tmp_path, caplog):
     def total(examples):
-        declared = site(rows=len(examples))
+        declared = site(rows=len(examples), holdout=0)
         learner = Learner(declared, open_task(declared, tmp_path), Rows.of(examples), "site")
         return len(examples) / 60 * learner.payload(np.zeros(4, np.float32), Terms(1.0)).body
 
@@ -132,6 +132,6 @@ def test_init_takes_no_row_for_the_header(tmp_path, capsys):
         path.write_text(f",name,diagnosis,outcome\n{rows}")
     out = "--out", tmp_path / "federation.yaml"
     assert "--label" in command(capsys, "init", *paths, *out, code=2).err
-    command(capsys, "init", *paths, *out, "--label", "outcome")
-    assert "diagnosis: {}" in out[1].read_text()
+    command(capsys, "init", *paths, *out, "--label=outcome", "--classes=a,b", "--epsilon=1000")
+    assert "diagnosis: category" in out[1].read_text()
     assert "HIV" not in out[1].read_text()

@@ -79,7 +79,7 @@ def test_later_studies_find_every_column_in_the_same_seats_with_the_source_gone(
     assert (tmp_path / SEAL).stat().st_mode & 0o777 == 0o600
     for _ in "unchanged", "gone":
         later = seal(tmp_path, count=40, columns={"other": {"range": [50, 150]}})
-        assert values(later).tolist() == values(first).tolist()
+        assert values(later).tolist() == (values(first) + 50 * first.examples.held).tolist()
         assert later.seal.label.id == first.seal.label.id
         (tmp_path / "a.csv").unlink(missing_ok=True)
 
@@ -91,7 +91,7 @@ def test_a_changed_source_is_sealed_anew_as_it_was_read_before(tmp_path):
     assert (first.seal.label.reading.delimiter, first.seal.label.reading.mark) == (";", ",")
     # Read afresh, these rows would be split at their commas.
     later = seal(tmp_path, "3,5;4,5;\xe9\n5,5;6,5;\xe9\n".encode("cp1252"))
-    assert sorted(values(later))[-2:] == [3, 5]
+    assert sorted(values(later))[-2:] == [3.5, 5.5]
     assert later.seal.label.id != first.seal.label.id
     with pytest.raises(InputError, match=f"as at its last sealing.*delete {SEAL}"):
         seal(tmp_path, "x,z,w\n1,2,3\n")
@@ -121,7 +121,7 @@ def test_another_id_column_or_cap_places_the_rows_anew(tmp_path):
 
 def test_a_declared_decimal_mark_is_used_again(tmp_path):
     for task in {"decimal": ","}, {}:
-        assert values(seal(tmp_path, "x\tz\n1,250\t0\n", **task)).max() == 1
+        assert values(seal(tmp_path, "x\tz\n1,250\t0\n", **task)).max() == 1.25
 
 
 def test_an_exact_count_under_add_remove_is_pointed_out(tmp_path, caplog):

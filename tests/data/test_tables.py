@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import steelyard
 from steelyard.core.errors import InputError
 from steelyard.data.tables import csv_file
 from steelyard.data.tables.numbers import read_number, read_numbers
@@ -71,7 +73,9 @@ def test_a_table_as_people_save_it_equals_the_clean_one(tmp_path, form):
 def test_so_does_a_table_that_is_dealt_out(tmp_path, form):
     def dealt(name, text):
         (tmp_path / name).write_bytes(text.encode())
-        return rows_by_silo(federation(data=name, label="outcome"), tmp_path)["main-2"].inputs
+        return rows_by_silo(federation(data=name, label="outcome", public_share=0.2), tmp_path)[
+            "main-2"
+        ].inputs
 
     np.testing.assert_array_equal(dealt("saved.csv", SAME_TABLE[form]), dealt("clean.csv", CLEAN))
 
@@ -100,18 +104,26 @@ def test_the_federation_file_can_stand_in_for_public_rows(tmp_path):
     [
         ({}, "task.classes"),
         ({"classes": ["no", "yes"]}, "task.columns"),
-        ({"classes": ["no", "yes"], "columns": {"age": "number"}}, "task.columns.age"),
-        ({"classes": ["no", "yes"], "columns": {"city": "category"}}, "task.columns.city"),
-        ({"objective": "regression", "columns": {"age": {"range": [0, 9]}}}, "task.label_range"),
+        ({"classes": ["no", "yes"], "columns": {"age": "number"}}, "task"),
+        ({"classes": ["no", "yes"], "columns": {"city": "category"}}, "task"),
         (
-            {"classes": ["no", "yes"], "columns": {"age": {"range": [0, 9]}}, "components": 1},
-            "task.components",
+            {"objective": "regression", "label": "income", "columns": {"age": {"range": [0, 99]}}},
+            "task",
+        ),
+        (
+            {"classes": ["no", "yes"], "columns": {"age": {"range": [0, 99]}}, "components": 1},
+            "task",
         ),
     ],
 )
-def test_nothing_is_fitted_on_a_silos_rows(tmp_path, task, key):
-    with pytest.raises(InputError, match=f"^{key}: .*silo's"):
-        read_site(tmp_path, CLEAN, test=None, **task)
+def test_nothing_is_fitted_on_a_whole_silos_rows(tmp_path, task, key):
+    (tmp_path / "site.csv").write_text(CLEAN)
+    site = federation(
+        {"main": [{"name": "site", "data": "site.csv"}]}, **{"label": "outcome"} | task
+    )
+    for command in steelyard.simulate, partial(steelyard.run, out=tmp_path / "out"):
+        with pytest.raises(InputError, match=f"^{key}: .*(silo's|silos') rows"):
+            command(site, folder=tmp_path)
 
 
 ANY_LINE = st.lists(
@@ -270,14 +282,14 @@ def test_a_silo_may_have_no_rows_or_one_class(tmp_path, caplog):
     assert read_site(tmp_path, as_csv([HEADER, *ill])).targets.tolist() == [1] * len(ill)
 
 
-def test_a_lone_table_sets_rows_aside_and_says_so(tmp_path, caplog):
+def test_a_public_share_sets_rows_aside_and_says_so(tmp_path, caplog):
     rows = [[str(n), f"2024-03-{n % 5 + 1:02}", f"Person {n}", str(n % 2)] for n in range(100)]
     write_table(tmp_path / "all.csv", rows, ["n", "visit", "name", "y"])
-    dataset = TrainingData(federation(data="all.csv", label="y"), tmp_path)
+    dataset = TrainingData(federation(data="all.csv", label="y", public_share=0.2), tmp_path)
     dealt = np.concatenate(
         [own.inputs for own in rows_by_silo(dataset.federation, tmp_path).values()]
     )
     assert dealt.shape == (80, 1)
     assert len(np.unique(np.concatenate([dealt, dataset.shared.test.inputs]))) == 100
-    assert "20 of 100 rows are set aside as public" in caplog.text
+    assert "20 of 100 rows are made public" in caplog.text
     assert "left out, as neither numbers nor categories: `visit`, `name`" in caplog.text

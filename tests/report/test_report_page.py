@@ -1,8 +1,6 @@
 import copy
-import os
 
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import steelyard
@@ -23,19 +21,6 @@ def result(tmp_path_factory):
     return steelyard.run(named, folder / "run", folder=folder)
 
 
-@pytest.fixture(scope="module")
-def browser(program):
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    for flag in [*flags.split(), "disable-component-update", "disable-sync"]:
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
-        yield driver
-
-
 def texts(browser, selector):
     return [element.text for element in browser.find_elements(By.CSS_SELECTOR, selector)]
 
@@ -48,26 +33,26 @@ def show(browser, tmp_path, report):
 def test_the_page_shows_the_run(browser, result):
     browser.get((result.out / "report.html").as_uri())
     assert texts(browser, ".tile dd") == [
-        "1 and 1 of 1 spent in all",
+        "1 and 1 of 1 spent in this testbed",
         "Each row",
         f"{result.scores['auroc']:.3f} guess 0.5",
         "10 of 10",
     ]
     assert texts(browser, "#participation") == ["9 silos took part, each in every round."]
-    assert texts(browser, "#scores tbody th") == [
+    assert texts(browser, "#result .scrolls tbody th")[:5] == [
         "AUROC",
         "AUPRC",
         "log-loss",
         "accuracy",
         "mean risk",
     ]
-    assert "right at most 55.4% of the time" in texts(browser, ".promise")[0]
+    assert "right at most 55.4% of the time" in texts(browser, "#guarantee .promise")[0]
     assert len(texts(browser, ".silos i")) == 9
     for chart in "epsilon", "accuracy", "disagreement":
-        assert len(texts(browser, f"#{chart} .dot")) == 10
+        assert len(texts(browser, f"#{chart} .line use")) == 10
     assert browser.find_element(By.CSS_SELECTOR, "#disagreement .band").size["height"] > 0
-    budget = browser.find_element(By.CSS_SELECTOR, "#epsilon .limit").rect
-    last = browser.find_elements(By.CSS_SELECTOR, "#epsilon .dot")[-1].rect
+    budget = browser.find_element(By.CSS_SELECTOR, "#epsilon .level").rect
+    last = browser.find_elements(By.CSS_SELECTOR, "#epsilon .line use")[-1].rect
     assert last["y"] < budget["y"] < last["y"] + last["height"]
     sigmas = [pool["sigma"] for pool in result.report["rounds"][-1]["pools"].values()]
     assert texts(browser, "#noise td:nth-child(3)") == [f"{sigma:.3g}" for sigma in sigmas]
@@ -102,7 +87,7 @@ def test_a_run_with_nothing_to_show(browser, result, tmp_path):
     }
     show(browser, tmp_path, result.report | empty)
     assert texts(browser, ".tile dd") == [
-        "0 and 0 of 1 spent in all",
+        "0 and 0 of 1 spent in this testbed",
         "Each row",
         "not measured",
         "0 of 10",
@@ -118,7 +103,7 @@ def test_a_long_run_with_gaps_stays_small(browser, result, tmp_path):
         entry.update(scores={}, disagreement=None, disagreement_stderr=None)
     show(browser, tmp_path, result.report | {"rounds": rounds, "rounds_planned": 2000})
     assert (tmp_path / "report.html").stat().st_size < 100_000
-    line = browser.find_element(By.CSS_SELECTOR, "#accuracy .line")
+    line = browser.find_element(By.CSS_SELECTOR, "#accuracy .line path")
     assert line.get_attribute("d").count("M") == 2
 
 

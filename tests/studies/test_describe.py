@@ -15,7 +15,7 @@ def assert_like_pandas(group, rows):
         values = rows[name].clip(*found.range)
         assert found.missing.value == pytest.approx(values.isna().mean(), abs=0.003)
         assert [found.mean.value, found.sd.value] == pytest.approx(
-            [values.mean(), values.std()], rel=0.01
+            [values.mean(), values.std()], abs=0.002 * np.ptp(found.range)
         )
         quartiles = [found.q1.value, found.median.value, found.q3.value]
         near = 0.01 * np.ptp(found.range)

@@ -33,12 +33,13 @@ def federation(folder, privacy, copies=(300, 20, 3)):
 def test_counts_are_unbiased_and_their_error_is_as_planned(tmp_path, unit, adjacency):
     content = federation(tmp_path, {"epsilon": 30, "adjacency": adjacency} | unit)
     found = steelyard.simulate(content, 300, folder=tmp_path)
-    stderr = found.results[0]["stderr"]
-    assert f"error of {stderr:,.1f} rows" in steelyard.plan(content, folder=tmp_path).advice[0]
+    stderr = found.results[0].stderr
+    (forecast,) = steelyard.plan(content, folder=tmp_path).errors.values()
+    assert forecast == pytest.approx(1.96 * stderr, rel=1e-3)
     assert found.epsilon == pytest.approx(30)
     for name, counts in COUNTS.items():
         exact = 323 * np.array(counts) + [15 * ("person" in unit), 0, 0]
-        errors = np.array([[b["value"] for b in r["columns"][name]] for r in found.results]) - exact
+        errors = np.array([[b.value for b in r.columns[name]] for r in found.results]) - exact
         assert abs(errors.mean(axis=0)).max() < 4 * stderr / np.sqrt(300)
         assert errors.std() == pytest.approx(stderr, rel=0.1)
 
@@ -49,7 +50,7 @@ def test_a_table_that_is_shared_out_is_counted_whole(tmp_path):
     for regions in {"r": 4}, {"r": [{"name": "a", "rows": 900}, {"name": "b", "rows": 100}]}:
         content = {"regions": regions, "privacy": privacy, "task": TASK | {"data": "all.csv"}}
         (result,) = steelyard.simulate(content, 1, folder=tmp_path).results
-        assert [(b["bin"], round(b["value"])) for b in result["columns"]["age"]] == [
+        assert [(b.bin, round(b.value)) for b in result.columns["age"]] == [
             ("20 to 40", 200),
             ("40 to 60", 300),
             ("missing", 100),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import urllib.request
@@ -49,7 +50,7 @@ def test_a_constant_guess_scores_what_it_is_said_to_and_is_called_one():
     _, labels = sample(2, np.random.default_rng(0))
     found = class_scores(np.tile(np.log(np.bincount(labels)), (len(labels), 1)), labels)
     assert found.values == pytest.approx(found.guess)
-    assert list(found.warnings(None)) == ["The model is not clearly better than a constant guess."]
+    assert list(found.doubts(None)) == ["The model is not clearly better than a constant guess."]
 
 
 def test_so_is_a_model_that_training_did_not_improve_or_whose_risks_are_off():
@@ -58,9 +59,9 @@ def test_so_is_a_model_that_training_did_not_improve_or_whose_risks_are_off():
         class_scores(logits, labels),
         class_scores(logits + 0.5 * np.eye(2)[labels], labels),
     )
-    assert not list(good.warnings(None))
-    assert "no better than its starting point" in next(good.warnings(start))
-    assert "only to rank" in next(class_scores(logits + np.array([9, 0]), labels).warnings(None))
+    assert not list(good.doubts(None))
+    assert "no better than its starting point" in next(good.doubts(start))
+    assert "only to rank" in next(class_scores(logits + np.array([9, 0]), labels).doubts(None))
 
 
 @pytest.mark.parametrize("kind", ["classes", "number"])
@@ -110,7 +111,7 @@ def test_up_leads_with_them_and_says_when_nothing_was_learned(tmp_path):
     for name in "auroc 0.5", "auprc 0.25", "log_loss ", "majority_share 0.75":
         assert f"\nsteelyard_{name}" in served
     assert "2 silos took part, each in every round" in printed
-    assert "Learned:  AUROC 0.500, AUPRC 0.250, log-loss" in printed
+    assert re.search(r"Learned: .*\n.*\n +AUROC +0.500 ", printed)
     assert "(majority 75.0%)" in printed
     for text in printed, (out / "report.html").read_text(), (out / "report.json").read_text():
         assert "not clearly better than a constant guess" in text

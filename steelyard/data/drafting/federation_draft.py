@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.config.json_schema import SCHEMA
+from steelyard.config.loading import validate_federation
+from steelyard.core.accounting import mu_for
 from steelyard.core.errors import InputError
 from steelyard.core.files import make_folder
 from steelyard.data.drafting.inspection import rounded_count
@@ -56,7 +58,9 @@ def draft_federation(
     keys = {"kind": given.get("kind"), "data": names[0] if len(paths) == 1 else None} | given
     keys = {k: _relative(v, folder) if isinstance(v, Path) else v for k, v in keys.items() if v}
     make_folder(folder)  # paths lead through it
-    task = TaskDraft(paths, folder, keys, person)
+    budget = {"regions": {"any": 1}, "privacy": {"epsilon": epsilon}}
+    privacy = validate_federation(budget, "--epsilon").privacy
+    task = TaskDraft(paths, folder, keys, person, mu_for(privacy.epsilon, privacy.delta))
     task.complete()
     is_shared, columns = len(paths) == 1, task.keys.pop("columns", {})
     name = paths[0].stem if is_shared else paths[0].resolve().parent.name

@@ -25,6 +25,8 @@ TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "microsoft/resnet-50"
 
 _COMPONENTS = 32
+_CURVES_PAY = 1000
+"""Units times mu, over the root of the columns. Below it, `linear` was better on real tables."""
 _LABELS = ("label", "target", "class", "outcome", "y")
 _READING = ("header", "decimal", "encoding")
 _NEEDS = {"survival": ("time", "event", "horizon"), "evaluate": ("of", "trained_elsewhere")}
@@ -39,6 +41,8 @@ class TaskDraft:
     folder: Path
     keys: dict[str, Any]
     person: str | None
+    mu: float
+    """The budget."""
     left_out: dict[str, tuple[Any, str]] = field(default_factory=dict)
     """By column: what it might be set to, and why it is not."""
     taken: list[str] = field(default_factory=list)
@@ -196,7 +200,15 @@ class TaskDraft:
         is_wide = "encoder" in keys or (is_array and sample.inputs[:1].size > 2 * _COMPONENTS)
         if is_wide and (public is None or len(public) > 2 * _COMPONENTS):
             keys["components"] = _COMPONENTS
-        keys.setdefault("model", "linear")
+        keys.setdefault("model", "additive" if self._affords_curves() else "linear")
+
+    def _affords_curves(self) -> bool:
+        columns = self.keys.get("columns", {})
+        has_numbers = any(own == "number" or "range" in own for own in columns.values())
+        if not has_numbers or "encoder" in self.keys:
+            return False
+        units = sum(inspection.rounded_count(own, self.person) for own in self.own)
+        return bool(units * self.mu >= _CURVES_PAY * len(columns) ** 0.5)
 
 
 def _validated(task: dict[str, Any]) -> TrainingTask:

@@ -112,8 +112,8 @@ class TrainingData(Dataset):
     def _refuse_private_as_public(self) -> None:
         settings = self.settings
         public = {"public": settings.public, "test": settings.test}
-        if not settings.loader and (settings.public_share or not settings.label):
-            public["data"] = settings.data  # some of its rows may be public
+        if not settings.loader:
+            public["data"] = settings.data  # its rows go to other silos, or are public
         paths = {key: (self.folder / name).resolve() for key, name in public.items() if name}
         for silo in self.federation.silos.values():
             for key, path in paths.items() if silo.data else ():

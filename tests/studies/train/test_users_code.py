@@ -7,7 +7,6 @@ import torch
 from steelyard.config import render_federation
 from steelyard.core.clipping import Terms
 from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
-from steelyard.data.sealing import seal_source
 from steelyard.studies.kinds import open_study
 from steelyard.studies.train.contribution import training_contribution
 from steelyard.studies.train.task import Rows, Task
@@ -120,16 +119,19 @@ def write(folder, data="a.csv", edit=None, model="linear", **functions):
     return site
 
 
-def answer(site, folder):
-    study = open_study(site, folder)
-    own = study.contribution("a", seal_source(study.dataset, "a", folder / "a.csv", None).examples)
-    return site.unit.bound(own, np.linspace(-1, 1, 8, dtype=np.float32), Terms(0.1), COUNT)
+def answer(site, folder, holdout=0):
+    """Rows keep their order, so the edited one has the first seat, or leaves that empty."""
+    study = open_study(site.changed(task={"holdout": holdout}), folder)
+    rows = study.dataset.own("a").examples
+    own = study.contribution("a", rows.seated(np.arange(COUNT - len(rows), COUNT), COUNT))
+    return site.unit.bound(own, np.linspace(-1, 1, own.inputs, dtype=np.float32), Terms(0.1), COUNT)
 
 
+@pytest.mark.parametrize("holdout", [0, 0.2])
 @pytest.mark.parametrize("model", ["InAttribute", "InList", "ThroughData", "ThroughWeights"])
-def test_state_in_the_module_is_gone_before_the_next_row(tmp_path, capsys, model):
-    before = answer(write(tmp_path, model=model), tmp_path)
-    after = answer(write(tmp_path, edit=[1e6, 1e6, 1e6, 0], model=model), tmp_path)
+def test_state_in_the_module_is_gone_before_the_next_row(tmp_path, capsys, model, holdout):
+    before = answer(write(tmp_path, model=model), tmp_path, holdout)
+    after = answer(write(tmp_path, edit=[1e6, 1e6, 1e6, 0], model=model), tmp_path, holdout)
     assert 0 < np.linalg.norm(np.subtract(after, before)) <= before.sensitivity
     command(capsys, "check", tmp_path / "f.yaml")
 

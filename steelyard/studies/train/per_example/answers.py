@@ -37,7 +37,7 @@ class RowAnswers(TimedContribution):
     @property
     def error(self) -> BaseException | None:
         """What the last row to raise in the latest answer did raise."""
-        return self._gradients.error
+        return self._gradients.error or (self.held_out.error if self.held_out else None)
 
     def at(self, round: int) -> Contribution:
         return _Counts(self, round - 1) if 1 <= round <= len(self.design.survey) else self

@@ -32,14 +32,17 @@ class HeldOutRows:
         self._model, self._card, way = model, card, model.prepare(rows)
         self._seated = SeatedRows(rows, model.unit.seats, way.batch)
         self._forward = _Forward(model.module, way, card)
+        self.error: BaseException | None = None
 
     def batches(self, weights: Float32, inputs: Float32, start: int) -> Iterator[Batch]:
         """The scorecard's coordinates begin at `start`."""
         self._model.load(weights)
-        seated = self._seated
+        seated, self.error = self._seated, None
         isolation = Isolation(self._forward, seated.filler)
         for seats in seated.ranges:
             found, taken = isolation.gradients(seated.rows, seated.held, seats)
+            if (seated.held[seats.start : seats.stop] & ~taken).any():
+                self.error = isolation.error
             values = found.pieces[0].factors[0].numpy() if found else np.zeros((len(seats), _WIDTH))
             verdicts = Verdicts(*values.astype(np.float64).T)
             yield self._card.batch(start, inputs.astype(np.float64), verdicts, taken)
