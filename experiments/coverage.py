@@ -109,7 +109,7 @@ class Case:
         self.kind: Kind = open_study(federation, folder)
         self.topology, self.folder = Topology(federation), folder
         if (folder, task) not in _READ:
-            _READ[folder, task] = self.kind.dataset.usable(
+            _READ[folder, task] = self.kind.dataset.usable_cohort(
                 self.kind.dataset.read(folder / "all.csv")
             )[0]
         self.everyone = _READ[folder, task]

@@ -59,7 +59,7 @@ class Dataset(ABC):
     def shared_features(self) -> tuple[Array, Array]:
         """The inputs of `to_share`, and which rows are usable and in the cohort."""
         records, _ = self.to_share
-        examples, kept = self._usable_cohort(records)
+        examples, kept = self.usable_cohort(records)
         if len(kept) == len(records):
             return examples.inputs, np.ones(len(records), bool)
         return examples.seated(kept, len(records)).inputs, np.isin(np.arange(len(records)), kept)
@@ -138,7 +138,7 @@ class Dataset(ABC):
         return self.folder / data if data else None
 
     def usable_at(self, name: str, records: Records) -> tuple[Examples, Array]:
-        examples, kept = self._usable_cohort(records)
+        examples, kept = self.usable_cohort(records)
         if not len(examples):
             log.warning("%s: holds no usable rows, so `%s` adds only noise.", records.source, name)
         return examples, kept
@@ -196,7 +196,7 @@ class Dataset(ABC):
         counts = {name: federation.declared(name) or int(share) for name, share in given}
         return federation.with_silos(**{str(federation.privacy.count_key): counts})
 
-    def _usable_cohort(self, records: Records) -> tuple[Examples, Array]:
+    def usable_cohort(self, records: Records) -> tuple[Examples, Array]:
         cohort = np.flatnonzero(in_cohort(records, self.task.where))
         examples, kept = self.usable(records.take(cohort) if self.task.where else records)
         return examples, cohort[kept]

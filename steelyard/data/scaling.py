@@ -1,5 +1,6 @@
 """Centring, scaling and principal components, all fitted on public rows."""
 
+import math
 from functools import cached_property
 from typing import Self
 
@@ -84,6 +85,9 @@ class Transform(Fitted):
     def apply(self, features: Array) -> Float32:
         mean, gain, projection = self._arrays
         width = len(mean) if projection is None else projection.shape[1]
+        # A model file may lie, and `mean` must not reach across rows.
+        if math.prod(features.shape[1:]) != len(mean):
+            raise InputError(f"the model takes {len(mean):,} features a row, and these differ.")
         result = np.empty((len(features), width), np.float32)
         step = max(1, _CHUNK_VALUES // len(mean))
         with np.errstate(over="ignore", invalid="ignore"):

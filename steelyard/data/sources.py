@@ -54,6 +54,12 @@ def hash_path(path: Path, only_images: bool = False, skipped: Path | None = None
     return whole.hexdigest()
 
 
+def overlap(one: Path, other: Path) -> bool:
+    one, other = one.resolve(), other.resolve()
+    is_linked = one.exists() and other.exists() and one.samefile(other)
+    return is_linked or one.is_relative_to(other) or other.is_relative_to(one)
+
+
 def _code_hashes(federation: Federation, folder: Path, must_exist: bool = True) -> dict[str, str]:
     functions = federation.task.functions if federation.task else {}
     files = {key: source_file(reference, folder) for key, reference in functions.items()}

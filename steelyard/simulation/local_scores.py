@@ -33,7 +33,8 @@ def score_at_silo(silo: Bundle, path: Path) -> Comparison:
     cause = why_unsure(recipe, silo, SealHistory.of(silo.folder), None)
     if cause or not recipe.provenance:
         raise InputError(f"{path}: no row is surely one that did not train it, as {cause}.")
-    if recipe.provenance.study != sealed.study.hex():
+    task = open_task(federation, silo.folder)
+    if (recipe.provenance.study, recipe.provenance.holdout) != (sealed.study.hex(), task.holdout):
         raise InputError(f"{path}: another study trained this. Name that one with --study.")
     seats, rows = federation.unit.seats, sealed.examples
     cut = held_out(recipe.provenance.holdout, len(rows) // seats) * seats
@@ -41,7 +42,7 @@ def score_at_silo(silo: Bundle, path: Path) -> Comparison:
     if not len(scored):
         raise InputError(f"{silo.folder}: none of its held-out slots has a row.")
 
-    task, learned = open_task(federation, silo.folder), recipe.preprocessing.learned
+    learned = recipe.preprocessing.learned
     module = rebuild(path, recipe, tensors, federation.training_task, silo.folder).module
     shared = evaluate(
         task, module, fit_rows(with_learned(scored, learned) if learned else scored, module)

@@ -118,3 +118,25 @@ def test_it_chooses_curves_where_the_rows_can_pay_for_them(tmp_path, capsys, eps
     write_table(tmp_path / "all.csv", patients(3000))
     command(capsys, "init", "all.csv", "--epsilon", epsilon)
     assert load_federation(tmp_path / "federation.yaml").task.model == model
+
+
+def test_it_takes_no_row_with_an_odd_number_for_the_header(tmp_path, capsys):
+    rows = [[f"Person {n}", 20 + n % 60, "ab"[n % 2], "north"] for n in range(3000)]
+    (tmp_path / "bare.csv").write_text(as_csv([["Jane Doe", "90+", "rare", "north"], *rows]))
+    assert "header row" in command(capsys, "init", "bare.csv", "--kind=describe", code=2).err
+
+
+def test_a_sites_own_file_is_never_public_and_an_id_is_never_the_label(tmp_path, capsys):
+    rows = cohort(30_000)[["age", "ill", "id"]].assign(id=lambda own: own.id // 30)
+    rows.to_csv("a.csv", index=False)
+    said = command(capsys, "init", "a.csv", "--kind=describe", "--public=./a.csv", code=2).err
+    assert "overlaps the private a.csv" in said
+    command(capsys, "init", "a.csv")
+    federation = load_federation(tmp_path / "federation.yaml")
+    assert (federation.task.label, federation.privacy.person) == ("ill", "id")
+
+
+def test_classes_of_equal_size_pass_the_check(tmp_path, capsys):
+    cohort(2000)[["age"]].assign(ill=[0, 1] * 1000).to_csv("all.csv", index=False)
+    command(capsys, "init", "all.csv", "--silos=1")
+    command(capsys, "check", "federation.yaml")

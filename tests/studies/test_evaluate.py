@@ -1,5 +1,9 @@
+import json
+
 import numpy as np
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 from sklearn import metrics
 
 from steelyard.core.errors import InputError
@@ -66,3 +70,18 @@ def test_rows_that_may_have_trained_the_model_do_not_score_it(scored, tmp_path):
     trained(tmp_path, cohort(2000), ILL | {"holdout": 0}, {"epsilon": 8})
     with pytest.raises(InputError, match="trained with no `holdout`"):
         results(tmp_path, rows, OF)
+
+
+@pytest.mark.parametrize("lie", ["knots", "transform"])
+def test_a_model_file_whose_features_would_mix_rows_is_refused(scored, tmp_path, lie):
+    with safe_open(scored[0] / "model.safetensors", "numpy") as file:
+        recipe = json.loads(file.metadata()["steelyard"])
+    steps, rows = recipe["preprocessing"], cohort(100)
+    if lie == "knots":
+        steps["learned"]["columns"]["curves"][0]["knots"].reverse()
+    else:  # as wide as all rows of the largest site together
+        steps["transform"] = {"mean": [0] * 360, "gain": [1] * 360, "projection": [[1] * 6] * 360}
+    tensors = load_file(scored[0] / "model.safetensors")
+    save_file(tensors, tmp_path / "model.safetensors", {"steelyard": json.dumps(recipe)})
+    with pytest.raises(InputError, match=r"not a model that Steelyard wrote|360 features a row"):
+        results(tmp_path, rows, ELSEWHERE)

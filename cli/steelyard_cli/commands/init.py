@@ -18,8 +18,8 @@ _TASK_KEYS = (
     "trained_elsewhere header decimal encoding encoder"
 )
 _OPTIONS = (
-    "With `init`, those are --range age=18,90, --categories sex=female,male, --test FILE and "
-    "--public-share 0.2. Or raise --epsilon. Nothing was written."
+    "With `init`, those are --range age=18,90, --categories sex=female,male, --test FILE and, to "
+    "train, --public-share 0.2. Or raise --epsilon. Nothing was written."
 )
 
 

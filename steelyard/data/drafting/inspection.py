@@ -44,7 +44,7 @@ def shared_names(tables: Sequence[Table], left_out: Sequence[str]) -> list[str]:
 
 def column_kind(table: Table, name: str) -> str | None:
     """None for ids, dates and the like."""
-    if not _names_an_id(name):
+    if not names_an_id(name):
         return None if _counts_rows(table, name) else guess_kind(table, name)
     is_code = len(table) > _MOST_ROWS_OF_AN_ID * len(table.distinct(name)[0])
     return (
@@ -56,7 +56,7 @@ def column_kind(table: Table, name: str) -> str | None:
 
 def repeating_id(tables: Sequence[Table], names: Sequence[str]) -> str | None:
     """A column that seems to name people, of whom some have several rows in one file."""
-    candidates = sorted(filter(_names_an_id, names), key=lambda name: not _names_a_person(name))
+    candidates = sorted(filter(names_an_id, names), key=lambda name: not _names_a_person(name))
     for name in candidates:
         counts = [count for table in tables for count in _id_counts(table, name)]
         most = 25 * _MOST_ROWS_OF_AN_ID if _names_a_person(name) else _MOST_ROWS_OF_AN_ID
@@ -103,7 +103,7 @@ def spelt_out(public: Table, name: str, kind: str | None) -> dict[str, Any] | No
     return {"range": [float(f"{step * end:.12g}") for end in ends]}
 
 
-def _names_an_id(name: str) -> bool:
+def names_an_id(name: str) -> bool:
     by_name = _IDENTIFIER.fullmatch(words.name_key(name)) or name.endswith(("Id", "_ID"))
     return bool(by_name) or _names_a_person(name)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from steelyard.data.drafting.inspection import FEWEST_OF_A_CLASS
 from steelyard.data.features.labels import Classes, fit_labels
 from steelyard.data.features.public_rows import Shared
 from steelyard.data.records import Records, quoted
+from steelyard.data.sources import overlap
 from steelyard.data.tables.csv_file import read_sheet
 from steelyard.data.tables.headers import refuse_doubtful_header
 from steelyard.data.tables.table import Table
@@ -53,6 +55,13 @@ class TaskDraft:
         needs = _NEEDS.get("survival" if self.keys.get("family") == "hazards" else self.kind, ())
         if lacking := [f"--{key.replace('_', '-')}" for key in needs if key not in self.keys]:
             raise InputError(f"--kind {self.kind}: this needs {' and '.join(lacking)}.")
+        if "public_share" in self.keys and self.kind != "train":
+            raise InputError(
+                f"--public-share: `--kind {self.kind}` makes no row public. Remove it."
+            )
+        for key, path in product(("public", "test"), self.paths):
+            if key in self.keys and overlap(self.folder / self.keys[key], path):
+                raise InputError(f"--{key}: this overlaps the private {path}. Keep the two apart.")
         self._given_columns: dict[str, Any] = self.keys.pop("columns", {})
         self.is_table = not (self.paths[0].is_dir() or self.paths[0].suffix.lower() == ".npz")
         if not self.is_table and self.kind not in ("train", "evaluate"):
@@ -224,4 +233,8 @@ def _guess_label(path: Path, task: dict[str, Any]) -> str:
             f"{path}: its first row holds numbers, so it may have no header row. Name its columns, "
             "as in `--header age,weight,outcome`, or else name the label with --label."
         )
+    # An id's values would be listed as classes.
+    names = [name for name in names if not inspection.names_an_id(name)]
+    if not names:
+        raise InputError(f"{path}: every column looks like an id. Name the label with --label.")
     return next((name for name in names if words.name_key(name) in _LABELS), names[-1])

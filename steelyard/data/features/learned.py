@@ -1,8 +1,10 @@
 """Features that follow from a study's own first releases, where no public rows could give them."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
 from steelyard.core.arrays import Float32, Float64
 from steelyard.data.records import Array, Examples, Fitted
@@ -17,6 +19,13 @@ class Curve(Fitted):
     knots: list[float]
     values: list[list[float]]
     """Each feature at each knot. It is straight between them, and level beyond."""
+
+    @model_validator(mode="after")
+    def _knots_ascend(self) -> Self:
+        """`np.interp` starts from the row before, so other knots would let one row move others."""
+        if not (len(self.knots) > 1 and np.all(np.diff(self.knots) >= 0)):
+            raise ValueError("a curve's knots must ascend")
+        return self
 
     def apply(self, numbers: Array) -> Float64:
         """Features lie along the first axis."""

@@ -15,8 +15,10 @@ from steelyard.data.tables.table import Table
 from steelyard.data.words import MISSING, key_of, name_key
 
 _JUDGED_ROWS, _JUDGED_COLUMNS = 2_000, 200
-_NO_NUMBER = re.compile(r"\W.*|(unk|none|miss|not\b|no\b|refus|pend|other|n\.?[ad]\b).*")
-"""What people type in place of a number: `<0.5`, `unknown`, `not recorded`."""
+_NO_NUMBER = re.compile(
+    r"\W.*|\d.{,3}|\d[\d\W]*|(unk|none|miss|not\b|no\b|refus|pend|other|n\.?[ad]\b).*"
+)
+"""What people type in place of a number: `<0.5`, `90+`, `unknown`, `not recorded`."""
 
 
 def refuse_doubtful_header(table: Table, is_named: bool = True) -> None:
@@ -41,8 +43,10 @@ def refuse_doubtful_header(table: Table, is_named: bool = True) -> None:
 def _evidence(name: str, position: int, cells: pa.ChunkedArray, table: Table) -> float:
     """How much one cell speaks for its row being the header."""
     values = [key_of(value) for value in cells.unique().to_pylist()]
-    if key_of(name) in values or (name and key_of(name) in MISSING):
+    if name and key_of(name) in MISSING:
         return 0
+    if key_of(name) in values:
+        return -bool(name)
     if not name:
         return position == 0  # pandas leaves its index unnamed
     if np.isfinite(read_number(name, table.mark)):

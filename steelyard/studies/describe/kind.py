@@ -7,7 +7,7 @@ All of them count the categories and the moments again. Ranges that are not give
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +17,7 @@ from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float32, Float64, Indices
 from steelyard.core.errors import InputError
 from steelyard.core.vectors import Part
-from steelyard.data.records import Examples
+from steelyard.data.records import Array, Examples, Records
 from steelyard.data.slots import units_of
 from steelyard.studies.describe import cells
 from steelyard.studies.describe.estimates import Cells, Estimator, reconcile
@@ -28,9 +28,6 @@ from steelyard.studies.results.intervals import Interval, Z
 from steelyard.studies.summing.columns import ColumnData
 from steelyard.studies.summing.ranges import RangeSurvey
 from steelyard.studies.summing.steps import Step, SummingKind, spans_of
-
-if TYPE_CHECKING:
-    from steelyard.data.tables.table import Table
 
 _CLOSING_STEPS = 3
 _EDGES = EDGES_EACH * len(SHARES)
@@ -43,11 +40,13 @@ _FAR_OFF = 0.5
 class DescribedData(ColumnData):
     """The last value of a row is its chance to be left out, as its person has too many."""
 
-    def values(self, table: "Table") -> Float64:
-        unit = self.federation.unit
-        units = units_of(table, unit.id_column) + 1
-        left_out = np.maximum(0, 1 - unit.seats / np.bincount(units)[units])
-        return np.column_stack([super().values(table), left_out])
+    def usable_cohort(self, records: Records) -> tuple[Examples, Array]:
+        (rows, kept), unit = super().usable_cohort(records), self.federation.unit
+        units = units_of(records, unit.id_column) + 1
+        # Only a federation file's own study gives no seats to rows outside its cohort.
+        seated = units if self.federation.study or self.task.data else units[kept]
+        left_out = np.maximum(0, 1 - unit.seats / np.bincount(seated)[units[kept]])
+        return Examples(np.column_stack([rows.inputs, left_out]), rows.targets), kept
 
 
 class Describing(SummingKind):

@@ -15,6 +15,7 @@ from steelyard.data.features.public_rows import open_public_rows
 from steelyard.data.readers.loader_check import refuse_mixing_loader
 from steelyard.data.records import Array, Examples, Records
 from steelyard.data.slots import count_units, units_of
+from steelyard.data.sources import overlap
 from steelyard.data.tables.table_format import TableFormat
 
 _USUAL_HOLDOUT = 0.2
@@ -114,12 +115,9 @@ class TrainingData(Dataset):
         public = {"public": settings.public, "test": settings.test}
         if not settings.loader:
             public["data"] = settings.data  # its rows go to other silos, or are public
-        paths = {key: (self.folder / name).resolve() for key, name in public.items() if name}
         for silo in self.federation.silos.values():
-            for key, path in paths.items() if silo.data else ():
-                own = (self.folder / str(silo.data)).resolve()
-                linked = own.exists() and path.exists() and own.samefile(path)
-                if linked or own.is_relative_to(path) or path.is_relative_to(own):
+            for key, name in public.items():
+                if name and silo.data and overlap(self.folder / name, self.folder / silo.data):
                     raise InputError(
                         f"task.{key}: {public[key]} overlaps the private `data` of `{silo.name}`, "
                         "and what is fitted on it would leave the silo. Keep the two apart."

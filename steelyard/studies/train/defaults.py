@@ -12,9 +12,10 @@ import numpy as np
 
 from steelyard.config import Federation
 from steelyard.config.topology import Topology
-from steelyard.core.arrays import Float32
+from steelyard.core.arrays import Float32, Float64
 from steelyard.planning.forecast import forecast, mean_variance
-from steelyard.studies.train.server.denoising import component_ranks
+
+_BIAS_RANK = 2
 
 
 @dataclass(frozen=True)
@@ -202,3 +203,8 @@ class Defaults:
         """A run leaves rate * sigma * sqrt(rounds) in each weight, and an output sums many."""
         left = sigma * math.sqrt(self._rounds * self._width)
         return self._scales.tolerance / left if left else math.inf
+
+
+def component_ranks(components: int) -> Float64:
+    """Of each component, and then of the bias."""
+    return np.append(np.arange(1.0, components + 1), _BIAS_RANK)

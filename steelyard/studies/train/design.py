@@ -27,7 +27,7 @@ from steelyard.studies.summing import magnitudes
 from steelyard.studies.summing.steps import Step, spans_of
 from steelyard.studies.train.survey.columns import ColumnSurvey
 from steelyard.studies.train.survey.components import ComponentSurvey
-from steelyard.studies.train.survey.stage import STEPS, Stage
+from steelyard.studies.train.survey.stage import Stage
 
 _SHARPNESS = 150
 """The rows over a cell's noise that a survey aims at."""
@@ -61,6 +61,8 @@ class Design:
         self.stages: list[Stage] = []
         self.survey: list[Step] = []
         """Each step's `cost` is its share of the study's mu^2."""
+        self.places: list[tuple[int, int]] = []
+        """Of each step: its stage, and its place in that."""
         if preprocessing and (shape := preprocessing.survey):
             if preprocessing.reader.kind == "table" and (own := preprocessing.reader.surveyed):
                 unscaled = preprocessing.labels == Quantity(scale=None)
@@ -121,12 +123,11 @@ class Design:
 
     def found_before(self, step: int) -> int:
         """How many inputs of a step of the survey tell what its earlier stages found."""
-        return sum(stage.size for stage in self.stages[: step // STEPS])
+        return sum(stage.size for stage in self.stages[: self.places[step][0]])
 
     def found(self, sums: Sequence[Sum]) -> Float32:
         """By the stages that these steps complete."""
-        own = [sums[at : at + STEPS] for at in range(0, len(sums) - 1, STEPS)]
-        parts = [stage.found(steps) for stage, steps in zip(self.stages, own, strict=False)]
+        parts = [stage.found(sums[span]) for stage, span in self._staged if span.stop <= len(sums)]
         return np.asarray(np.clip(np.concatenate([[], *parts]), -LARGEST, LARGEST), np.float32)
 
     def learned(self, found: Float32 | Float64) -> Learned:
@@ -143,13 +144,18 @@ class Design:
                 "task: under `unit: silo`, scales, categories and components cannot come from "
                 f"the silos' rows. Give each column a `range` or `categories`, or {PUBLIC_CURE}."
             )
-        for stage, step in zip(self.stages, self.survey[::STEPS], strict=True):
+        for stage, span in self._staged:
             if stage.sought:
-                noise = self._noise(stage.noise_factor, step.cost)
+                noise = self._noise(stage.noise_factor, self.survey[span.start].cost)
                 cures = f"Give each column a `range` or `categories`, or {PUBLIC_CURE}."
                 magnitudes.refuse_too_few(self.topology, noise**2, stage.sought, cures)
         card = self.scorecard
         return card.errors(self._held_rows, self._score_noise(self.scoring_rounds)) if card else {}
+
+    @property
+    def _staged(self) -> list[tuple[Stage, slice]]:
+        """Each with its steps."""
+        return list(zip(self.stages, spans_of(len(own.steps) for own in self.stages), strict=True))
 
     @property
     def _training_share(self) -> float:
@@ -171,13 +177,14 @@ class Design:
         return math.sqrt(Sum.expected_variance(self.topology, radius, share) / room)
 
     def _column_cost(self, columns: int) -> tuple[float, float]:
-        """Of each step, and the rows over a cell's noise that it buys."""
+        """Of the first step, and the rows over a cell's noise that it buys."""
         whole = self.topology.slots / self._noise(math.sqrt(columns), 1)
         needed = min(1.01 * (magnitudes.ENOUGH / whole) ** 2, _MOST_COST)
         cost = max(min(max((_SHARPNESS / whole) ** 2, _LEAST_COST), _USUAL_COST), needed)
         return cost, whole * math.sqrt(cost)
 
     def _add(self, stage: Stage, cost: float) -> None:
+        self.places += [(len(self.stages), at) for at in range(len(stage.steps))]
         self.stages.append(stage)
         self.survey += [step._replace(cost=step.cost * cost) for step in stage.steps]
 

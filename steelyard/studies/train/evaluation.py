@@ -20,7 +20,7 @@ from steelyard.studies.train.model.model_file import read_model
 from steelyard.studies.train.model.modules import fit_rows
 from steelyard.studies.train.model.parameters import read_parameters
 from steelyard.studies.train.model.prediction import rebuild
-from steelyard.studies.train.per_example.contribution import PerExampleModel
+from steelyard.studies.train.per_example.contribution import PerExampleModel, without_denormals
 from steelyard.studies.train.per_example.neighbours import refuse_shared_state
 from steelyard.studies.train.per_example.verdicts import HeldOutRows
 from steelyard.studies.train.task import Rows
@@ -59,7 +59,8 @@ class FixedModelScores(TimedContribution):
         self.length = card.length
 
     def batches(self, inputs: Float32) -> Iterator[Batch]:
-        yield from self._scored.batches(self._weights, inputs, 0)
+        with without_denormals():
+            yield from self._scored.batches(self._weights, inputs, 0)
         size = MOST_SEATS - MOST_SEATS % self._model.unit.seats
         for start in range(0, self._unused, size):
             yield Batch([], np.zeros(min(size, self._unused - start), bool))

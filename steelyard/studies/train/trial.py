@@ -56,7 +56,7 @@ def try_task(
         started = time.monotonic()
         moved |= bool(trial.update(name, model, rows).any())
         slowest = max(slowest, time.monotonic() - started)
-    if not moved and any(rows.count for rows in silos.values()):
+    if not (moved or design.stages) and any(rows.count for rows in silos.values()):
         suspect = "train" if task.train else "loss"
         raise InputError(
             f"task: a round of training left the model as it was. Check `task.{suspect}`."

@@ -121,3 +121,13 @@ def test_a_survey_that_finds_nothing_ends_the_study_cheaply(tmp_path):
     rounds.finish()
     assert rounds.epsilon < 0.3
     assert "stopped after its first step" in str(coordinator.result())
+
+
+@pytest.mark.parametrize("model", ["linear", "additive"])
+def test_a_narrow_column_far_from_zero_is_not_lost(tmp_path, model):
+    rng, rows = np.random.default_rng(0), cohort(10_000)
+    rows["year"] = rng.integers(2015, 2024, len(rows))
+    rows["ill"] = 1 * (rng.logistic(size=len(rows)) < (rows.year - 2019) / 2.6 + rows.age / 12 - 6)
+    _, fitted = trained(tmp_path, rows, ILL | {"columns": ["year", "age"], "model": model})
+    found = metrics.roc_auc_score(rows.ill, predicted(tmp_path, fitted, rows).probabilities[:, 1])
+    assert found > metrics.roc_auc_score(rows.ill, rows.year / 2.6 + rows.age / 12) - 0.01

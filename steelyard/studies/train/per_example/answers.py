@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from steelyard.core.arrays import Float32
 from steelyard.core.clipping import Terms
@@ -15,10 +14,9 @@ from steelyard.core.vectors import Batch
 from steelyard.studies.kind import TimedContribution, least_seconds
 from steelyard.studies.train.design import Design
 from steelyard.studies.train.model.modules import fit_rows
-from steelyard.studies.train.per_example.contribution import PerExampleModel
+from steelyard.studies.train.per_example.contribution import PerExampleModel, without_denormals
 from steelyard.studies.train.per_example.probing import made_up
 from steelyard.studies.train.per_example.verdicts import HeldOutRows
-from steelyard.studies.train.survey.stage import STEPS
 from steelyard.studies.train.task import Rows
 
 _TIMED_SEATS = 2**13
@@ -78,12 +76,8 @@ class ServedAnswers(RowAnswers):
     """At a silo, whose operator should hear of rows that raise."""
 
     def batches(self, inputs: Float32) -> Iterator[Batch]:
-        # Some processors are far slower on tiny numbers, which a cloud could have one row make.
-        torch.set_flush_denormal(True)
-        try:
+        with without_denormals():
             yield from super().batches(inputs)
-        finally:
-            torch.set_flush_denormal(False)
         if self.error:
             log.error("rows that fail count as zero", exc_info=self.error)
 
@@ -99,12 +93,12 @@ class _Counts(Contribution):
     def batches(self, inputs: Float32) -> Iterator[Batch]:
         design, raw = self._answers.design, self._answers.rows.examples
         found, own = np.split(inputs.astype(np.float64), [design.found_before(self._step)])
-        learned, stage = design.learned(found), design.stages[self._step // STEPS]
+        learned, (stage, step) = design.learned(found), design.places[self._step]
         size = MOST_SEATS - MOST_SEATS % self._answers.model.unit.seats
         for start in range(0, len(raw), size):
             rows = raw.take(slice(start, start + size))
             with np.errstate(all="ignore"):
-                batch = stage.batch(self._step % STEPS, own, learned.examples(rows), rows.held)
+                batch = design.stages[stage].batch(step, own, learned.examples(rows), rows.held)
             yield batch
 
     def seconds(self, slots: int) -> float:

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -142,6 +143,16 @@ class PerExampleGradients(TimedContribution):
         halvings = 0 if is_ours else (batch - 1).bit_length()
         again = 2 * (halvings + unit.seats - 1) * batch if halvings else 0
         return seconds * (count + again) / sample
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Some processors are far slower on tiny numbers, which a cloud could have one row make."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _filled(values: Tensor, held: Flags, filler: Tensor) -> Tensor:

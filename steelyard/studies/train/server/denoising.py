@@ -8,6 +8,7 @@ flat spectrum is left as it is. This is post-processing, and costs no privacy.
 import numpy as np
 
 from steelyard.core.arrays import Float32, Float64
+from steelyard.studies.train.defaults import component_ranks
 
 # The prior: component j's signal has `height * j^-slope` times the noise's variance, or, rarely,
 # far more, so that a late component that stands out is kept.
@@ -15,7 +16,6 @@ _HEIGHTS = 2.0 ** np.arange(-2, 20)
 _SLOPES = np.array([0, 0.5, 1, 1.5, 2, 3])
 _EXCESSES = np.array([1, 30, 1000])
 _EXCESS_ODDS = np.array([0.95, 0.04, 0.01])
-_BIAS_RANK = 2
 _FAINT = 8.0
 """The whole signal's energy, over the noise's variance, under which the filter acts in full."""
 
@@ -34,11 +34,6 @@ def denoise_head(model: Float32, components: int, sigma: float) -> Float32:
     caution = min(1, _FAINT / (freedom * (odds * signal).sum())) ** 3 if outputs > 1 else 1
     head *= (odds * signal / (signal + caution)).sum(axis=(0, 1, 3))
     return np.concatenate([head[:, :-1].ravel(), head[:, -1]], dtype=np.float32)
-
-
-def component_ranks(components: int) -> Float64:
-    """Of each component, and then of the bias."""
-    return np.append(np.arange(1.0, components + 1), _BIAS_RANK)
 
 
 def _posterior(energies: Float64, freedom: int) -> tuple[Float64, Float64]:

@@ -15,7 +15,6 @@ from steelyard.studies.release import Release, Sum
 from steelyard.studies.scoring.findings import Scores
 from steelyard.studies.train.design import Design
 from steelyard.studies.train.server.coordinator import TrainingCoordinator
-from steelyard.studies.train.survey.stage import STEPS
 
 _REFINEMENTS = 4
 _ALL = "all"
@@ -58,9 +57,10 @@ class StagedCoordinator(Coordinator):
         if design.is_plain:
             return server.model
         parts: list[Floats] = [self.found]
-        if self.is_surveying and step % STEPS:
-            parts.append(design.stages[step // STEPS].second_inputs(self.sums[-1]))
-        elif not self.is_surveying:
+        if self.is_surveying:
+            stage, done = design.places[step]
+            parts += [design.stages[stage].inputs_after(self.sums[-done:])] if done else []
+        else:
             card = design.scorecard
             edges = self.tally.inputs if self.tally else card.first_inputs if card else None
             parts[:0] = [server.model] if edges is None else [server.model, server.result, edges]
@@ -111,10 +111,10 @@ class StagedCoordinator(Coordinator):
         self._forget()
 
     def _survey(self, releases: Sequence[Release]) -> Outcome:
-        step = len(self.sums)
-        own, stage = self.design.survey[step], self.design.stages[step // STEPS]
+        design, step = self.design, len(self.sums)
+        own, (stage, done) = design.survey[step], design.places[step]
         found = Sum.of(releases, own.radius, slice(own.length))
-        if not releases or (not step % STEPS and stage.has_failed(found)):
+        if not releases or (not done and design.stages[stage].has_failed(found)):
             self.rounds = self.rounds_done + 1
         else:
             self.sums.append(Sum({_ALL: (found.values, found.variance)}))

@@ -1,4 +1,8 @@
-"""Each column's scale and busy categories, from two noisy histograms."""
+"""Each column's scale and busy categories, from noisy histograms.
+
+The first is on a fixed grid of doublings, and the next two have bins where that found rows. They
+have the same bins, unless the second shows a column crowded into a few, as years are.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,6 +27,10 @@ _ROWS_A_BIN = 4
 """In standard deviations of the noise."""
 _TAIL_POWER = 0.5
 """Bins follow this power of a cell's count, so that a thin tail gets some too."""
+_SECOND_COST = 0.3
+"""Of the two later steps together."""
+_CROWD = 0.1, 0.9
+"""The ranks between which a crowded column fills at most a quarter of the bins."""
 _LABEL = Surveyed(name="label", holds="numbers")
 
 
@@ -50,7 +58,8 @@ class ColumnSurvey(Stage):
         ]
         radius, edges = math.sqrt(len(self.columns)), len(self._numeric) * (self._bins - 1)
         first, second = (spans[-1].stop for spans in self._spans)
-        self.steps = Step(0, first, radius), Step(edges, second, radius)
+        later = (Step(edges, second, radius, cost) for cost in (_SECOND_COST, 1 - _SECOND_COST))
+        self.steps = Step(0, first, radius), *later
         self._curved = [at for at in self._numeric if at < self._features]
         curves = len(self._curved) * shape.knots * (1 + shape.curve_width)
         self._parts = spans_of([curves, 4 * shape.indicators, 2 * scales_label])
@@ -59,11 +68,9 @@ class ColumnSurvey(Stage):
         self.sought = f"the scales and categories of {lacking:,} column(s)" if lacking else None
 
     def batch(self, step: int, inputs: Float64, rows: Examples, held: Flags) -> Batch:
-        edges, parts = (
-            dict(zip(self._numeric, inputs.reshape(-1, self._bins - 1), strict=False)),
-            [],
-        )
-        for at, (column, span) in enumerate(zip(self.columns, self._spans[step], strict=True)):
+        edges = dict(zip(self._numeric, inputs.reshape(-1, self._bins - 1), strict=False))
+        spans, parts = self._spans[bool(step)], []
+        for at, (column, span) in enumerate(zip(self.columns, spans, strict=True)):
             is_label = at == self._features
             numbers = rows.targets if is_label else rows.inputs[:, 2 * at]
             codes = np.zeros(len(rows)) if is_label else rows.inputs[:, 2 * at + 1]
@@ -78,8 +85,14 @@ class ColumnSurvey(Stage):
             parts.append(Sparse(span, codes.astype(np.intp), 1))
         return Batch(parts, held, np.ones(len(rows)), referenced=False)
 
-    def second_inputs(self, first: Sum) -> Float64:
-        return np.ravel([self._bounds(first, at)[1:-1] for at in self._numeric])
+    def inputs_after(self, sums: Sequence[Sum]) -> Float64:
+        closer = [self._closer_bounds(sums, at) if sums[1:] else None for at in self._numeric]
+        return np.ravel(
+            [
+                (self._bounds(sums[0], at) if own is None else own)[1:-1]
+                for at, own in zip(self._numeric, closer, strict=True)
+            ]
+        )
 
     def has_failed(self, first: Sum) -> bool:
         clear = first.values > magnitudes.CLEAR * math.sqrt(first.variance)
@@ -157,13 +170,26 @@ class ColumnSurvey(Stage):
         around_zero = magnitudes.EDGES[magnitudes.ZERO :][: 2 * has_zero]
         return np.sort(np.r_[bounds, around_zero]).astype(np.float32).astype(np.float64)
 
+    def _closer_bounds(self, sums: Sequence[Sum], at: int) -> Float64 | None:
+        """Of the third step's bins, for a column that is crowded far from zero."""
+        bounds, counts = self._bounds(sums[0], at), sums[1].values[self._spans[1][at]]
+        counts = magnitudes.clear_of_noise(counts[-self._bins :], math.sqrt(sums[1].variance))
+        if not counts.any():
+            return None
+        first, last = np.searchsorted(counts.cumsum() / counts.sum(), _CROWD)
+        low, high = bounds[max(first - 1, 0)], bounds[min(last + 2, self._bins)]
+        if last - first >= self._bins // 4 or high - low >= min(abs(low), abs(high)) / 2:
+            return None
+        outer = bounds[np.linspace(0, self._bins, self._bins // 4 + 1).round().astype(np.intp)]
+        closer = np.r_[outer, np.linspace(low, high, len(bounds) - len(outer))]
+        return np.sort(closer).astype(np.float32).astype(np.float64)
+
     def _counts(self, sums: Sequence[Sum], at: int) -> Marginal:
         """In rows, with what noise could explain left out."""
         column, precisions = self.columns[at], [1 / (own.variance + 1e-12) for own in sums]
-        first, second = (
-            own.values[spans[at]] for own, spans in zip(sums, self._spans, strict=True)
-        )
-        counts = np.average([first[: column.codes], second[: column.codes]], 0, precisions)
+        first = sums[0].values[self._spans[0][at]]
+        later = np.array([own.values[self._spans[1][at]] for own in sums[1:]])
+        counts = np.average([first[: column.codes], *later[:, : column.codes]], 0, precisions)
         sigma, codes = sum(precisions) ** -0.5, {}
         for code in range(ABSENT, column.codes):
             sure = magnitudes.CLEAR if code >= FIRST_WORD else magnitudes.CLEAR / 2
@@ -173,8 +199,12 @@ class ColumnSurvey(Stage):
                 codes[code] = float(counts[code])
         if column.holds == "words":
             return Marginal(np.empty(0), np.empty(0), codes)
-        bounds, binned = self._bounds(sums[0], at), second[column.codes :]
-        sigma = math.sqrt(sums[1].variance)
+        if (bounds := self._closer_bounds(sums, at)) is None:
+            bounds, sigma = self._bounds(sums[0], at), sum(precisions[1:]) ** -0.5
+            binned = np.average(later[:, column.codes :], 0, precisions[1:])
+        else:  # noise in a far bin would set the scale
+            sigma = math.sqrt(sums[2].variance)
+            binned = magnitudes.clear_of_noise(later[1, column.codes :], sigma)
         seen = magnitudes.clear_of_noise(first[column.codes :], math.sqrt(sums[0].variance)).any()
         kept = (binned > max(sigma, magnitudes.FEWEST_ROWS)) & (seen or column.holds == "numbers")
         return Marginal(((bounds[1:] + bounds[:-1]) / 2)[kept], binned[kept], codes)

@@ -46,10 +46,10 @@ class ComponentSurvey(Stage):
         shares = np.sqrt(sizes.squares() + moments.squares()) / self.steps[step].radius
         return Batch([sizes, moments], held, shares, referenced=False)
 
-    def second_inputs(self, first: Sum) -> Float64:
+    def inputs_after(self, sums: Sequence[Sum]) -> Float64:
         """The mean."""
-        rows, length = _rows_and_length(first)
-        mean = first.values[magnitudes.CELLS :] * length / max(rows, 1)
+        rows, length = _rows_and_length(sums[0])
+        mean = sums[0].values[magnitudes.CELLS :] * length / max(rows, 1)
         return mean.astype(np.float32).astype(np.float64)
 
     def has_failed(self, first: Sum) -> bool:
@@ -66,7 +66,7 @@ class ComponentSurvey(Stage):
         variances = length**2 * np.where(sizes > edge, true, min(1 / self._width, edge)) + 1e-30
         gains = variances**-WHITENING
         gains /= np.sqrt(np.mean(variances * gains**2))
-        return np.asarray(np.r_[self.second_inputs(sums[0]), (axes * gains).ravel()])
+        return np.asarray(np.r_[self.inputs_after(sums), (axes * gains).ravel()])
 
     def added_to(self, learned: Learned, found: Float64) -> Learned:
         mean, axes = found[: self._width], found[self._width :].reshape(self._width, -1)

@@ -1,4 +1,4 @@
-"""One thing that a survey learns, in two steps: roughly, and then finely."""
+"""One thing that a survey learns, in a few steps: roughly, and then finely."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,13 +10,11 @@ from steelyard.data.records import Examples
 from steelyard.studies.release import Sum
 from steelyard.studies.summing.steps import Step
 
-STEPS = 2
-
 
 class Stage(ABC):
     """A step's `radius` is how long a row's vector is before it is scaled to that of the query."""
 
-    steps: tuple[Step, Step]
+    steps: tuple[Step, ...]
     size: int
     """How many numbers tell a silo what it found."""
     sought: str | None
@@ -29,7 +27,8 @@ class Stage(ABC):
         """Nothing that a seat or `inputs` holds may make this raise."""
 
     @abstractmethod
-    def second_inputs(self, first: Sum) -> Float64: ...
+    def inputs_after(self, sums: Sequence[Sum]) -> Float64:
+        """Of the next step, from this stage's earlier ones. The first has none."""
 
     @abstractmethod
     def found(self, sums: Sequence[Sum]) -> Float64:
