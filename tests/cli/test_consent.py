@@ -64,12 +64,12 @@ class Members:
         return json.loads(self.run("ledger", self.silo, "--json").out)
 
     @contextmanager
-    def servers(self, out):
+    def servers(self, out, *options):
         """They end with the run, unless the block fails or the silo stops."""
         with ExitStack() as stack:
             for words in ["aggregator", "hub"], ["cloud", "cloud", "--out", out, "--afresh"]:
                 server = stack.enter_context(
-                    subprocess.Popen([*STEELYARD, *words], cwd=self.folder)
+                    subprocess.Popen([*STEELYARD, *words, *options], cwd=self.folder)
                 )
                 stack.callback(server.terminate)
             yield server
@@ -119,7 +119,7 @@ def test_a_silo_serves_its_seal_and_a_stale_ledger_is_stopped_by_receipts(member
     assert report_in(members.folder / "first")["status"] == "finished"
 
     (members.silo / "ledger.sqlite").write_bytes(backup)
-    with members.servers("second"):
+    with members.servers("second", "--stay"):
         assert "ledger recover" in steelyard("client", members.silo, code=3).stderr
     assert not report_in(members.folder / "second")["rounds"]
     assert members.statement()["epsilon_with_missing_charges"] == pytest.approx(1)

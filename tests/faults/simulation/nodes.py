@@ -143,8 +143,10 @@ class FragileStore(Store):
 class Adding(Coordinator):
     """Like a histogram's, its queries have no vectors at all."""
 
+    length = PARAMETERS
+
     def __init__(self, topology):
-        super().__init__(topology, LAYOUT, PARAMETERS)
+        super().__init__(topology, LAYOUT, topology.federation.rounds)
         self._total = np.zeros(PARAMETERS)
 
     def terms(self, pool):
