@@ -93,7 +93,9 @@ def test_prometheus_discovers_the_pods_and_fills_the_dashboards(node):
 
 def test_logs_are_json_and_name_run_round_and_member(node):
     for name, member in ("cloud", "cloud"), ("aggregator-asia", "asia"), ("silo-asia-1", "asia-1"):
-        lines = [json.loads(line) for line in node.pods[name].container.log.splitlines()]
+        written = node.pods[name].container.log.splitlines()
+        assert not [line for line in written if not line.startswith("{")]
+        lines = list(map(json.loads, written))
         assert {line["member"] for line in lines} == {member}
         assert {line["round"] for line in lines} - {None} == set(range(1, 51))
         assert lines[-1]["run"] == report(node)["run"]
