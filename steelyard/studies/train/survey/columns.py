@@ -171,10 +171,10 @@ class ColumnSurvey(Stage):
         return np.sort(np.r_[bounds, around_zero]).astype(np.float32).astype(np.float64)
 
     def _closer_bounds(self, sums: Sequence[Sum], at: int) -> Float64 | None:
-        """Of the third step's bins, for a column that is crowded far from zero."""
+        """Of the third step's bins, for a column with no range that is crowded far from zero."""
         bounds, counts = self._bounds(sums[0], at), sums[1].values[self._spans[1][at]]
         counts = magnitudes.clear_of_noise(counts[-self._bins :], math.sqrt(sums[1].variance))
-        if not counts.any():
+        if self.columns[at].range or not counts.any():
             return None
         first, last = np.searchsorted(counts.cumsum() / counts.sum(), _CROWD)
         low, high = bounds[max(first - 1, 0)], bounds[min(last + 2, self._bins)]
