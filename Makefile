@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint schedules stops upgrades soak benchmark scale proto schema deploy-files
+.PHONY: demo test lint schedules stops upgrades soak studies benchmark scale proto schema deploy-files
 
 demo: $(INSTALLED)
 	$(BIN)/steelyard demo
@@ -29,6 +29,10 @@ stops: $(DEV_INSTALLED)
 upgrades: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.testbed.upgrades
 
+studies: $(DEV_INSTALLED)
+	$(BIN)/python -m tests.standing.simulation
+	$(BIN)/python -m tests.standing.soak
+
 soak: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.soak
 
@@ -45,7 +49,7 @@ $(FLOWER)/installed:
 
 proto: $(DEV_INSTALLED)
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=. \
-		--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:. proto/steelyard/wire/v1/round.proto
+		--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:. proto/steelyard/wire/v1/*.proto
 
 schema: $(DEV_INSTALLED)
 	$(BIN)/python -m steelyard.config.json_schema > docs/federation.schema.json

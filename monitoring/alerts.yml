@@ -37,6 +37,29 @@ groups:
       summary: '{{ if $labels.silo }}Silo {{ $labels.silo }}{{ else if $labels.pool }}Pool {{ $labels.pool
         }}{{ else if $labels.region }}The aggregator of {{ $labels.region }}{{ else }}The cloud{{
         end }} has refused an order, for the reason `{{ $labels.reason }}`.'
+  - alert: SteelyardStudyWaiting
+    expr: steelyard_study_waits_for and on (study) steelyard_study_waiting_seconds > 86400
+    for: 0s
+    labels:
+      severity: info
+    annotations:
+      summary: The study {{ $labels.study }} has waited over a day for {{ $labels.member }}.
+  - alert: SteelyardStudyUnanswered
+    expr: steelyard_studies_unanswered > 0
+    for: 5m
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ if $labels.silo }}Silo {{ $labels.silo }}{{ else if $labels.pool }}Pool {{ $labels.pool
+        }}{{ else if $labels.region }}The aggregator of {{ $labels.region }}{{ else }}The cloud{{
+        end }} has been asked for a study. See `steelyard studies`.'
+  - alert: SteelyardStudyFailed
+    expr: steelyard_study_epsilon{state="failed"} unless steelyard_study_epsilon offset 1h
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: The study {{ $labels.study }} has failed. `steelyard studies` says why.
   - alert: SteelyardCertificateExpiring
     expr: steelyard_certificate_expiry_timestamp_seconds - time() < 30 * 86400
     for: 0s

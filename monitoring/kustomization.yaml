@@ -15,3 +15,4 @@ configMapGenerator:
   files:
   - grafana/dashboards/operator.json
   - grafana/dashboards/silo.json
+  - grafana/dashboards/studies.json

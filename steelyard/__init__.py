@@ -9,15 +9,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from steelyard.api import Result, load_federation, plan, run, simulate
+    from steelyard.api import connect, load_federation, plan, run, simulate
     from steelyard.config import Federation
     from steelyard.core.errors import SteelyardError
+    from steelyard.report.result import Result
     from steelyard.studies.train.model.prediction import load_model
     from steelyard.studies.train.task import Rows
 
 # Each name is imported on first use, as some of them need torch.
 _HOMES = {
     "Federation": "config",
+    "Result": "report.result",
     "Rows": "studies.train.task",
     "SteelyardError": "core.errors",
     "load_model": "studies.train.model.prediction",
@@ -28,6 +30,7 @@ __all__ = [
     "Result",
     "Rows",
     "SteelyardError",
+    "connect",
     "load_federation",
     "load_model",
     "plan",

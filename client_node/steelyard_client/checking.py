@@ -11,6 +11,8 @@ from pathlib import Path
 
 from steelyard.config import Federation
 from steelyard.config.fields import suggest
+from steelyard.config.loading import load_section
+from steelyard.config.policy import Policy
 from steelyard.config.topology import Topology
 from steelyard.core.accounting import epsilon_for, format_epsilon
 from steelyard.core.errors import (
@@ -24,7 +26,7 @@ from steelyard.core.ledger import Ledger
 from steelyard.core.ledger_file import blank_ledger, read_statement
 from steelyard.core.noise import secure_generator
 from steelyard.data.records import Examples
-from steelyard.membership.bundle import Bundle
+from steelyard.membership.bundle import POLICY, Bundle
 from steelyard.studies.approval import approved_rows, seal_bundle
 from steelyard.studies.kind import Kind
 from steelyard.studies.kinds import declare_counts, open_study
@@ -50,9 +52,13 @@ def check_bundle(bundle: Bundle, address: str | None) -> Iterator[Finding]:
     )
     yield _finding("keys", lambda: _check_keys(bundle, name))
     yield _finding("ledger", lambda: _check_ledger(bundle, topology, name))
-    yield (approval := _finding("approval", lambda: _check_approval(bundle)))
-    if not approval.exit_code:  # code that nobody approved is never run
-        yield from _check_study(federation, bundle.folder, [name], partial(_rows_of_bundle, bundle))
+    if federation.task:
+        yield (approval := _finding("approval", lambda: _check_approval(bundle)))
+        if not approval.exit_code:  # code that nobody approved is never run
+            rows_of = partial(_rows_of_bundle, bundle)
+            yield from _check_study(federation, bundle.folder, [name], rows_of)
+    elif (bundle.folder / POLICY).exists():
+        yield _finding("policy", lambda: _check_policy(bundle))
     # Last, as the task may fork, and gRPC does not survive that.
     aggregator = Member("aggregator", topology.region_of[name])
     yield _finding("link", lambda: asyncio.run(_check_link(bundle, aggregator, address)))
@@ -108,6 +114,14 @@ def _check_ledger(bundle: Bundle, topology: Topology, name: str) -> str:
 def _check_approval(bundle: Bundle) -> str:
     sealed = approved_rows(bundle, read_statement(bundle.ledger_path).approvals)
     return f"study {sealed.study.hex()[:16]}, which must be the same at every member"
+
+
+def _check_policy(bundle: Bundle) -> str:
+    policy = load_section(Policy, bundle.folder / POLICY)
+    known = [analyst.name for analyst in bundle.federation.analysts]
+    for name in (name for rule in policy.approve for name in rule.analysts if name not in known):
+        raise InputError(f"{POLICY}: there is no analyst `{name}`. {suggest(name, known)}")
+    return f"{len(policy.approve)} rule(s), for at most epsilon {policy.total:g} in all"
 
 
 def _rows_of_bundle(bundle: Bundle, study: Kind, name: str) -> Examples:

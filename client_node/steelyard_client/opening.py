@@ -4,12 +4,14 @@ import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
-from steelyard.config.topology import Topology
+from steelyard.config import Federation
+from steelyard.config.topology import topology_of
 from steelyard.core.errors import InputError, NetworkError, StorageError
 from steelyard.core.keys import note_ledger
 from steelyard.core.ladder import Ladder
 from steelyard.core.ledger import Ledger
 from steelyard.core.silo import Silo, Study
+from steelyard.data.sealing import SEAL
 from steelyard.data.sources import hash_path
 from steelyard.membership.bundle import IDENTITY, Bundle
 from steelyard.studies.approval import approved_rows
@@ -27,45 +29,52 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Opened:
-    silo: Silo
+class Work:
+    """One study, ready to be served."""
+
+    study: Study
     ladder: Ladder
     source_hash: str
 
 
 class Opener:
-    """For the silos of one process. Those of one shape are timed once."""
+    """For the silos of one process. Those of one shape are timed once for a study."""
 
-    def __init__(self, topology: Topology, declared_rung: float) -> None:
-        self._topology, self._declared_rung = topology, declared_rung
-        self._ladders: dict[object, Ladder] = {}
+    def __init__(self, declared_rung: float) -> None:
+        self._declared_rung = declared_rung
+        self._timed: tuple[bytes, dict[object, Ladder]] = b"", {}
         # Left open until the process ends: a worker thread may still be in a transaction.
-        self._resources = ExitStack()
+        self.resources = ExitStack()
 
-    def open(self, bundle: Bundle) -> Opened:
-        """Everything that can be wrong with a bundle shows here, before any link is made."""
-        name, federation, topology = bundle.silo_name(), bundle.federation, self._topology
+    def silo(self, bundle: Bundle) -> Silo:
+        """With no study yet."""
+        name, federation = bundle.silo_name(), bundle.federation
         if bundle.member("silo").silo != name:
             raise NetworkError(f"{bundle.folder}: the certificate is not that of `{name}`.")
         bundle.check_ledger_stayed()
-        ledger = self._resources.enter_context(closing(Ledger.open(bundle.ledger_path)))
-        ledger.limit_to(topology.consent_asked_of(name))
+        ledger = self.resources.enter_context(closing(Ledger.open(bundle.ledger_path)))
+        ledger.limit_to(topology_of(federation).consent_asked_of(name))
         ledger.require_whole()
         with suppress(StorageError):  # a key from a cluster's Secret cannot be written
             note_ledger(bundle.folder / IDENTITY)
-        # None of the study's code has run yet, and none does unless it is approved.
-        sealed = approved_rows(bundle, ledger.approvals.values())
-        kind = open_study(federation, bundle.folder)
-        work = kind.contribution(name, sealed.examples)
-        study = Study(sealed.study, topology.pool_of(name), kind.rounds, work)
-        shape = federation.declared(name), sealed.examples.inputs.shape[1:]
-        if shape not in self._ladders:
-            self._ladders[shape] = self._ladder(work)
-        silo = Silo(name, bundle.identity, federation.keyring, ledger, [study])
-        return Opened(silo, self._ladders[shape], sealed.source_hash)
+        return Silo(name, bundle.identity, federation.keyring, ledger, [])
 
-    def _ladder(self, work: TimedContribution) -> Ladder:
-        federation, seconds = self._topology.federation, work.made_up_seconds()
+    def work(self, bundle: Bundle, silo: Silo) -> Work:
+        """Of the bundle's study in force. None of its code runs unless it is approved."""
+        federation, name = bundle.federation, silo.name
+        sealed = approved_rows(bundle, silo.ledger.approvals.values())
+        kind = open_study(federation, bundle.folder)
+        own = kind.contribution(name, sealed.examples)
+        if self._timed[0] != sealed.study:
+            self._timed = sealed.study, {}
+        ladders = self._timed[1]
+        if (shape := (federation.declared(name), sealed.examples.inputs.shape[1:])) not in ladders:
+            ladders[shape] = self._ladder(federation, own)
+        study = Study(sealed.study, topology_of(federation).pool_of(name), kind.rounds, own)
+        return Work(study, ladders[shape], sealed.source_hash)
+
+    def _ladder(self, federation: Federation, work: TimedContribution) -> Ladder:
+        seconds = work.made_up_seconds()
         if seconds is not None:
             timed = min(Ladder.above(seconds).first, _MOST_SHARE * federation.training.deadline)
             return Ladder(max(timed, self._declared_rung))
@@ -80,11 +89,20 @@ class Opener:
         return Ladder(rung)
 
 
-def warn_if_source_changed(bundle: Bundle, opened: Opened) -> None:
+def sealed_source(bundle: Bundle) -> str:
+    """The hash of the table that a standing silo has sealed, if it has."""
+    if not (path := bundle.folder / SEAL).exists():
+        return ""
+    from steelyard.data.seal import Label
+
+    return Label.load(path).source_hash
+
+
+def warn_if_source_changed(bundle: Bundle, source_hash: str) -> None:
     """This takes time in proportion to the data, so nothing may wait for it."""
-    data = bundle.federation.silos[opened.silo.name].data
+    data = bundle.federation.silos[bundle.silo_name()].data
     with suppress(InputError):  # a source that is gone has not changed
-        if data and opened.source_hash not in ("", hash_path(bundle.folder / data)):
+        if data and source_hash != hash_path(bundle.folder / data):
             log.warning(
                 "%s has changed since it was sealed, and the silo goes on with the sealed rows. "
                 "To use the new ones, run `steelyard ledger consent`, and restart it",

@@ -5,23 +5,20 @@ import contextvars
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import TypeVar
 
-from prometheus_client.core import Metric
-
-from steelyard.config.topology import Topology
 from steelyard.core.accounting import epsilon_for, format_epsilon
 from steelyard.core.errors import BudgetError, InputError
-from steelyard.core.silo import REASONS, Reason
+from steelyard.core.silo import Reason
 from steelyard.membership.bundle import Bundle
 from steelyard.membership.renewal import Renewal
 from steelyard.runtime.logs import speak_as
-from steelyard.runtime.metrics import counters, gauges
 from steelyard.runtime.order_log import LoggingSpoke
 from steelyard.runtime.process import (
     TICK_SECONDS,
@@ -33,16 +30,19 @@ from steelyard.runtime.process import (
 )
 from steelyard.runtime.stopping import Stop
 from steelyard.wire.certificates import Member
+from steelyard.wire.desk import DeskLine
 from steelyard.wire.links import stay_attached
-from steelyard.wire.orders import reason_label
 from steelyard.wire.streaming import Slot
+from steelyard_client.clerk import Clerk
 from steelyard_client.discretion import keep_values_out_of_logs
-from steelyard_client.opening import Opened, Opener, warn_if_source_changed
+from steelyard_client.metrics import silo_metrics
+from steelyard_client.opening import Opener, Work, sealed_source, warn_if_source_changed
 from steelyard_client.unfinished import UnfinishedRun
 from steelyard_client.uplink import Frames, Job, Uplink
 
 _LEDGER_THREADS = 2  # one works while the other waits for the disk
 _DESCRIPTORS = 4  # of one silo: its ledger, that one's journal and lock, and its link
+_STANDING_DESCRIPTORS = 2  # its docket, and its line to the desk
 _COMPLAINT_SECONDS = 60
 _SETTLING_SECONDS = 5
 
@@ -87,21 +87,26 @@ class _Workers:
 
 
 class HostedSilo:
-    def __init__(
-        self, bundle: Bundle, opened: Opened, topology: Topology, options: Options
-    ) -> None:
-        self.bundle = bundle
-        self.silo = opened.silo
-        self.ladder = opened.ladder
-        self._options = options
-        self.region, self.overruns = topology.region_of[self.silo.name], 0
+    def __init__(self, bundle: Bundle, opener: Opener, options: Options) -> None:
+        """Everything that can be wrong with a bundle shows here, before any link is made."""
+        federation = bundle.federation
+        self.bundle, self.silo, self._options = bundle, opener.silo(bundle), options
+        self.region, self.overruns = bundle.member("silo").region, 0
         self._aggregator = Member("aggregator", self.region)
         self._address = bundle.dial_address(self._aggregator, options.connect)
-        self._news = asyncio.Event()
-        self.renewal = Renewal(bundle)
-        unfinished = UnfinishedRun(Path(f"{bundle.ledger_path.resolve()}-run"))
-        size = bundle.federation.size_of(self.region)
-        self.uplink = Uplink(self.silo, size, self._news.set, unfinished)
+        self._news, self.renewal = asyncio.Event(), Renewal(bundle)
+        self.clerk: Clerk | None = None
+        self.work: Work | None = None
+        unfinished = None
+        if federation.task:
+            self.work = opener.work(bundle, self.silo)
+            self.silo.serve([self.work.study])
+            unfinished = UnfinishedRun(Path(f"{bundle.ledger_path.resolve()}-run"))
+        else:
+            desk = DeskLine(self._address, self.renewal.credentials, federation, self._aggregator)
+            self.clerk = Clerk(bundle, self.silo, opener, desk)
+        size = federation.size_of(self.region)
+        self.uplink = Uplink(self.silo, size, self._news.set, unfinished, self.clerk)
 
     @property
     def epsilon_spent(self) -> float:
@@ -112,15 +117,25 @@ class HostedSilo:
         spoke = LoggingSpoke(self.uplink, speak_as(self.silo.name))
         log.info("dialling the aggregator at %s", self._address)
         async with stay_attached(self._address, credentials, federation, self._aggregator, spoke):
-            while self._options.stay or not self.uplink.finished:
+            clerk = self.clerk
+            while clerk or self._options.stay or not self.uplink.finished:
+                if clerk:
+                    clerk.heed_operator()
                 if job := self.uplink.next_job(stop.requested):
                     await self._work(job, workers)
+                elif clerk and not stop.requested and clerk.is_due:
+                    # Never beside an answer, or the time of its calls would show when that ended.
+                    await asyncio.to_thread(clerk.tend)
                 else:
                     self._news.clear()
-                    await self._news.wait()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(TICK_SECONDS if clerk else None):
+                            await self._news.wait()
 
     async def _work(self, job: Job, workers: _Workers) -> None:
         if job.slot is Slot.QUERY and not self.silo.has_answered(job.subject):
+            if self.clerk and job.study not in self.silo.studies:
+                await _in_thread(workers.computing, partial(self.clerk.take_up, job.study))
             job.answer(await self._on_a_rung(job, workers))
             return
         before = self.silo.ledger.spent
@@ -132,17 +147,18 @@ class HostedSilo:
         """No other order is taken up meanwhile, or its answer would show when the work ended."""
         started, work = time.monotonic(), partial(workers.compute, self.silo.name, job)
         frames, seconds = await _in_thread(workers.computing, work)
-        if not self.silo.has_answered(job.subject):
+        served = self.clerk.work if self.clerk else self.work
+        if not (served and self.silo.has_answered(job.subject)):
             return frames  # a refusal, which touched no data
         elapsed = time.monotonic() - started
-        await asyncio.sleep(started + self.ladder.rung_for(elapsed) - time.monotonic())
-        if seconds > self.ladder.first:
+        await asyncio.sleep(started + served.ladder.rung_for(elapsed) - time.monotonic())
+        if seconds > served.ladder.first:
             self.overruns += 1
             log.log(
                 logging.WARNING if self._options.lifeline is None else logging.INFO,
                 "this answer took longer than the first rung of %.3g s, which its time shows. If "
                 "that goes on, give the silo more room with --answer-after",
-                self.ladder.first,
+                served.ladder.first,
             )
         return frames
 
@@ -159,16 +175,15 @@ async def serve_silos(
     federation = bundles[0].federation
     if stranger := next((b for b in bundles if b.federation != federation), None):
         raise InputError(f"{stranger.folder}: its federation file differs from the first bundle's.")
-    reserve_descriptors(_DESCRIPTORS * len(bundles), "ledgers and links")
-    topology = Topology(federation)
-    opener, hosted = Opener(topology, answer_after), []
+    each = _DESCRIPTORS + _STANDING_DESCRIPTORS * (not federation.task)
+    reserve_descriptors(each * len(bundles), "ledgers and links")
+    opener, hosted = Opener(answer_after), []
     for bundle in bundles:
         introduce(federation, bundle.member("silo"))
-        opened = opener.open(bundle)
-        hosted.append(HostedSilo(bundle, opened, topology, options))
-        if opened.source_hash:
-            Thread(target=warn_if_source_changed, args=(bundle, opened), daemon=True).start()
-    serve_metrics(options, lambda: _metrics(hosted))
+        hosted.append(member := HostedSilo(bundle, opener, options))
+        if sealed := member.work.source_hash if member.work else sealed_source(bundle):
+            Thread(target=warn_if_source_changed, args=(bundle, sealed), daemon=True).start()
+    serve_metrics(options, lambda: silo_metrics(hosted))
     workers = _Workers(federation.training.deadline)
 
     def is_linked() -> bool:
@@ -207,29 +222,3 @@ async def _give_up_seeds(uplinks: list[Uplink]) -> None:
         await asyncio.sleep(TICK_SECONDS / 2)
         owing = any(uplink.owes_seed and not uplink.outbox.closed for uplink in uplinks)
     await asyncio.sleep(TICK_SECONDS)  # for the last seed to go out
-
-
-def _metrics(hosted: list[HostedSilo]) -> Iterator[Metric]:
-    rows = {}
-    for member in hosted:
-        silo, ledger = member.silo, member.silo.ledger
-        delta = member.bundle.federation.privacy.delta
-        rows[member.region, silo.name] = {
-            "epsilon_spent": member.epsilon_spent,
-            "epsilon_budget": round(epsilon_for(ledger.budget, delta), 6),
-            "round_epsilon": epsilon_for(ledger.last_charge, delta),
-            "noise_sigma": silo.sigma or None,
-            "round": silo.round,
-            "link_up": not member.uplink.outbox.closed,
-            "certificate_expiry_timestamp_seconds": member.renewal.expiry.timestamp(),
-        }
-    for name in next(iter(rows.values())):
-        yield gauges(name, ("region", "silo"), {silo: row[name] for silo, row in rows.items()})
-    refusals = {
-        (*labels, reason_label(reason)): member.silo.refusals[reason]
-        for labels, member in zip(rows, hosted, strict=True)
-        for reason in REASONS
-    }
-    yield counters("refusals", ("region", "silo", "reason"), refusals)
-    overruns = {labels: member.overruns for labels, member in zip(rows, hosted, strict=True)}
-    yield counters("overruns", ("region", "silo"), overruns)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from steelyard.core.query import RUN_BYTES
-from steelyard.core.silo import RefusedError, Silo
+from steelyard.core.silo import Reason, RefusedError, Silo
 from steelyard.wire.incoming import IncomingQuery
 from steelyard.wire.orders import read_receipt, read_upload, receipt_message
 from steelyard.wire.streaming import Outbox, ProtocolError, Slot, chunk_frames, region_chunk_bytes
@@ -25,6 +26,13 @@ from steelyard_client.unfinished import UnfinishedRun
 Frames = Iterable[bytes]
 
 
+class Shelf(Protocol):
+    """The studies of a standing federation, of which a silo has one in memory at a time."""
+
+    def note_news(self) -> None: ...
+    def room_for(self, study: bytes) -> int | None: ...
+
+
 @dataclass(frozen=True)
 class Job:
     """`run` may be slow and may go to another thread. Jobs of one silo never overlap."""
@@ -33,6 +41,8 @@ class Job:
     subject: bytes
     action: Callable[[], Frames]
     outbox: Outbox
+    study: bytes = b""
+    """Of a query."""
 
     def run(self) -> Frames:
         try:
@@ -55,8 +65,9 @@ class Uplink:
         region_size: int,
         wake: Callable[[], None] = lambda: None,
         unfinished: UnfinishedRun | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
-        self.silo, self._unfinished = silo, unfinished or UnfinishedRun()
+        self.silo, self._unfinished, self._shelf = silo, unfinished or UnfinishedRun(), shelf
         self.finished = False
         self.owes_seed = False
         """It has sent an upload, for which its peers may be paying."""
@@ -79,6 +90,7 @@ class Uplink:
             spent=self.silo.ledger.spent,
         )
         outbox.send(Slot.HELLO, Report(hello=hello))
+        self._note_news()
 
     def obey(self, order: Order) -> None:
         header = self._query.header
@@ -100,6 +112,8 @@ class Uplink:
                 self.finished = True
                 self._unfinished.ended(order.finish.run)
                 self._wake()
+            case "news":
+                self._note_news()
             case _:
                 raise ProtocolError("it sent an order that is not for a silo")
 
@@ -108,6 +122,11 @@ class Uplink:
         if stopping:
             return self._jobs.pop(Slot.OPEN, None)
         return self._jobs.pop(min(self._jobs)) if self._jobs else None
+
+    def _note_news(self) -> None:
+        if self._shelf:
+            self._shelf.note_news()
+            self._wake()
 
     def _begin(self, header: Query) -> None:
         self.finished = False
@@ -118,15 +137,20 @@ class Uplink:
             study = self.silo.studies.get(header.study)
             own = study.contribution.at(header.round) if study else None
             fits = own is not None and (header.inputs, header.length) == (own.inputs, own.length)
+            if self._shelf:
+                fits = header.inputs + header.length <= (self._shelf.room_for(header.study) or 0)
             self._query = IncomingQuery(header, fits)
         if self._query.complete:
             self._queue_answer()
 
     def _queue_answer(self) -> None:
-        self._queue(Slot.QUERY, self._query.header.digest, partial(self._answer, self._query))
+        header = self._query.header
+        self._queue(Slot.QUERY, header.digest, partial(self._answer, self._query), header.study)
 
-    def _queue(self, slot: Slot, subject: bytes, action: Callable[[], Frames]) -> None:
-        self._jobs[slot] = Job(slot, subject, action, self.outbox)
+    def _queue(
+        self, slot: Slot, subject: bytes, action: Callable[[], Frames], study: bytes = b""
+    ) -> None:
+        self._jobs[slot] = Job(slot, subject, action, self.outbox, study)
         self._wake()
 
     def _compare(self, given: Receipts) -> Frames:
@@ -135,6 +159,8 @@ class Uplink:
 
     def _answer(self, incoming: IncomingQuery) -> Frames:
         header, ledger = incoming.header, self.silo.ledger
+        if self._shelf and self._shelf.room_for(header.study) == 0:
+            raise RefusedError(Reason.STUDY)  # its whole region gets the query, so this is no fault
         self.silo.answer(header.digest, incoming.query)
         ready = Ready(
             digest=header.digest,

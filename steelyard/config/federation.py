@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from steelyard.config.analyses import AnalysisTask, AnyTask
-from steelyard.config.fields import Epsilon, Name, Section, suggest
+from steelyard.config.fields import Epsilon, Name, PublicKey, Section, suggest
 from steelyard.config.study import StudyFile, StudyHeading, StudyPrivacy, Weights
 from steelyard.config.task import TrainingTask
 from steelyard.config.training import Training
@@ -34,8 +34,14 @@ class Silo(Section):
     epsilon: Epsilon | None = None
     """Its own budget, in place of `privacy.epsilon`."""
     data: str | None = None
-    key: Annotated[str, Field(pattern=r"^ed25519:[0-9a-f]{64}$")] | None = None
+    key: PublicKey | None = None
     """The public identity key that `steelyard keygen` printed."""
+
+
+class Analyst(Section):
+    name: Name
+    key: PublicKey | None = None
+    """The public identity key that `steelyard keygen --analyst` printed."""
 
 
 def _listed_or_not(given: Any) -> str:
@@ -111,6 +117,8 @@ class Federation(Section):
     name: Name = "federation"
     regions: dict[Name, Region] = Field(min_length=1)
     """Each region's count of silos, or a list of them."""
+    analysts: tuple[Annotated[Analyst, BeforeValidator(_bare_name)], ...] = ()
+    """Who may submit studies, where the file has no `task`."""
     privacy: Privacy
     training: Training = Training()
     task: AnyTask | None = None
@@ -190,6 +198,9 @@ class Federation(Section):
         fixed = self.training.server_rate or (channel and channel.beta)
         return known and not (fixed or self.privacy.hides_whole_silos)
 
+    def analyst_with(self, key: str | None) -> str | None:
+        return next((own.name for own in self.analysts if key and own.key == key), None)
+
     def size_of(self, region: str) -> int:
         silos = self.regions[region]
         return silos if isinstance(silos, int) else len(silos)
@@ -220,7 +231,8 @@ class Federation(Section):
         privacy = {
             k: v for k, v in meaning["privacy"].items() if k not in StudyPrivacy.model_fields
         }
-        return _hash({"name": self.name, "regions": meaning["regions"], "privacy": privacy})
+        members = {key: meaning[key] for key in ("regions", "analysts") if key in meaning}
+        return _hash({"name": self.name, "privacy": privacy} | members)
 
     @cached_property
     def study_hash(self) -> bytes:
@@ -254,9 +266,9 @@ class Federation(Section):
 
     def _meaning(self) -> dict[str, Any]:
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"network"})
-        for silos in content["regions"].values():
-            if isinstance(silos, list):
-                silos.sort(key=lambda silo: silo["name"])
+        for members in *content["regions"].values(), content.get("analysts"):
+            if isinstance(members, list):
+                members.sort(key=lambda member: member["name"])
         return content
 
     def __hash__(self) -> int:
@@ -268,7 +280,7 @@ class Federation(Section):
         privacy = given.get("privacy", {})
         task = {"data": self.task and self.task.data} | given["task"]
         return self.changed(task=None).changed(
-            study={"name": study.name, "epsilon": study.epsilon},
+            study={key: given[key] for key in StudyHeading.model_fields if key in given},
             task=task,
             training=given.get("training", {}),
             privacy={"channel": None} | privacy if "schedule" in privacy else privacy,
@@ -309,6 +321,13 @@ class Federation(Section):
         # One key under two names would count one silo's noise twice.
         if repeated := _first_repeat([silo.key for silo in self._listed() if silo.key]):
             raise ValueError(f"regions: two silos have the key {repeated}. Each needs its own")
+        return self
+
+    @model_validator(mode="after")
+    def _analysts_are_distinct(self) -> Self:
+        names = [word for own in self.analysts for word in (own.name, own.key) if word]
+        if repeated := _first_repeat(names):
+            raise ValueError(f"analysts: `{repeated}` is listed twice. Keep one")
         return self
 
     @model_validator(mode="after")

@@ -49,4 +49,5 @@ def _clean_name(given: str) -> str:
 
 
 Name = Annotated[str, Field(max_length=100), AfterValidator(_clean_name)]
+PublicKey = Annotated[str, Field(pattern=r"^ed25519:[0-9a-f]{64}$")]
 Epsilon = Annotated[float, Field(ge=1e-3, le=1e3)]

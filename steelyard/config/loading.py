@@ -37,7 +37,20 @@ def load_federation(path: Path, study: Path | None = None) -> Federation:
 
 def with_study_file(federation: Federation, folder: Path, path: Path) -> Federation:
     """`folder` is where the federation's paths start."""
-    return with_study_content(federation, folder, _parse(_read(path), str(path)), path.parent, path)
+    return with_study_content(federation, folder, load_content(path), path.parent, path)
+
+
+def parse_study(text: bytes, source: str) -> StudyFile:
+    return validate_section(StudyFile, _parse(text, source), source)
+
+
+def load_section(kind: type[File], path: Path) -> File:
+    """Any other file of settings."""
+    return validate_section(kind, load_content(path), str(path))
+
+
+def load_content(path: Path) -> Any:
+    return _parse(_read(path), str(path))
 
 
 def with_study_content(
@@ -52,7 +65,13 @@ def with_study_content(
             f"{source}: privacy.{min(fixed)}: only the federation file may set this. A study may "
             f"set {', '.join(StudyPrivacy.model_fields)}; its own `epsilon` goes at the top."
         )
-    study = _validate(StudyFile, content, str(source))
+    study = validate_section(StudyFile, content, str(source))
+    return with_parsed_study(federation, folder, study, study_folder, source)
+
+
+def with_parsed_study(
+    federation: Federation, folder: Path, study: StudyFile, study_folder: Path, source: Path | str
+) -> Federation:
     task = study.task.model_copy(update=_moved_paths(study, study_folder, folder))
     try:
         return federation.with_study(study.model_copy(update={"task": task}))
@@ -114,10 +133,10 @@ def validate_federation(content: Any, source: str) -> Federation:
         raise InputError(f"{source}: expected `regions:` and `privacy:` at the top of the file.")
     if "study" in content:
         raise InputError(f"{source}: unknown key `study`. A study has a file of its own: --study.")
-    return _validate(Federation, content, source)
+    return validate_section(Federation, content, source)
 
 
-def _validate(kind: type[File], content: Any, source: str) -> File:
+def validate_section(kind: type[File], content: Any, source: str) -> File:
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -131,6 +150,10 @@ def _refusal(error: ValidationError, source: str) -> InputError:
 
 def render_federation(federation: Federation) -> str:
     return _render(federation.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+
+
+def render_section(section: Section) -> bytes:
+    return _render(section.model_dump(mode="json", exclude_defaults=True)).encode()
 
 
 def render_study(federation: Federation) -> str:

@@ -3,10 +3,11 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from steelyard.config.analyses import AnyTask
 from steelyard.config.channel import Channel
-from steelyard.config.fields import Epsilon, Name, Section
+from steelyard.config.fields import Epsilon, Name, PublicKey, Section
 from steelyard.config.training import Training
 
 Weights = Literal["equal", "rows", "declared", "precision"]
@@ -38,10 +39,15 @@ def _fit_for_a_folder(name: str) -> str:
     return name
 
 
+StudyName = Annotated[Name, AfterValidator(_fit_for_a_folder)]
+
+
 class StudyHeading(Section):
-    name: Annotated[Name, AfterValidator(_fit_for_a_folder)]
+    name: StudyName
     epsilon: Epsilon
     """The most that the study may cost each silo, taken alone."""
+    analyst: SkipJsonSchema[PublicKey | None] = None
+    """Set by `submit`."""
 
 
 class StudyFile(StudyHeading):

@@ -89,4 +89,4 @@ class Approval:
     name: str | None = None
     """None for the study of the federation file itself, which changes when that file does."""
     cap: float | None = None
-    """The most that it may cost, in mu. With none, it may spend what is left."""
+    """The most that it may cost, in mu. With none, it may spend what is left. 0 if revoked."""

@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -133,6 +134,12 @@ class Ledger:
             ledger_file.store_approval(sql, approval)
         self.approvals.setdefault(approval.study, approval)
         self.unpaid[approval.study] = 0
+
+    def revoke(self, study: bytes) -> None:
+        """Pay nothing more for an approved study, for good. Its name and its charges stay."""
+        self.approvals[study] = replace(self.approvals[study], cap=0.0)  # even if the disk is full
+        with self._transaction() as sql:
+            sql.execute("UPDATE approvals SET cap = 0.0 WHERE study = ?", (study,))
 
     def count_unpaid(self, study: bytes) -> None:
         """If the disk is full, the count holds until the process ends."""

@@ -125,10 +125,8 @@ class Silo:
         ledger: Ledger,
         studies: Iterable[Study],
     ) -> None:
-        self.studies = {study.digest: study for study in studies}
-        for study in self.studies.values():
-            ledger.limit_to(Consent.asked_by(study.pool, keyring, name))
         self.name, self.keyring, self.ledger, self._identity = name, keyring, ledger, identity
+        self.serve(studies)
         self.key = ExchangeKey(keyring, name, identity)
         self.round = 0
         self.sigma = 0.0
@@ -140,6 +138,13 @@ class Silo:
         """The queries that this process has computed in the latest run, and not paid for."""
         self._in_credit = False
         """It has paid since it last computed, so that the next query does not count as unpaid."""
+
+    def serve(self, studies: Iterable[Study]) -> None:
+        """In place of those before. It raises if their terms go beyond the ledger's consent."""
+        served = {study.digest: study for study in studies}
+        for study in served.values():
+            self.ledger.limit_to(Consent.asked_by(study.pool, self.keyring, self.name))
+        self.studies = served
 
     def has_answered(self, digest: bytes) -> bool:
         return self._answer is not None and self._answer.digest == digest

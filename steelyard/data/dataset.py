@@ -1,6 +1,7 @@
 """Which rows a study gives to which silo, and in which seats. Each kind says what a row becomes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,15 @@ from steelyard.core.errors import InputError
 from steelyard.data.cohort import in_cohort
 from steelyard.data.partition import Partition
 from steelyard.data.records import Array, Examples, Records, log
-from steelyard.data.slots import MOST_SEAT_VALUES, NOBODY, Placing, count_units, place, units_of
+from steelyard.data.slots import (
+    MOST_SEAT_VALUES,
+    NOBODY,
+    Placing,
+    check_count,
+    count_units,
+    place,
+    units_of,
+)
 from steelyard.data.tables.table_format import TableFormat
 
 NO_DATA = "task.data: name a data set to share out, or give each silo `data`."
@@ -75,6 +84,15 @@ class Dataset(ABC):
         return 0.0
 
     @property
+    def listed(self) -> Mapping[str, Sequence[str]]:
+        """By column: the words that a row may hold there, where the study lists them."""
+        return {}
+
+    @property
+    def has_encoder(self) -> bool:
+        return False
+
+    @property
     def also_wanted(self) -> frozenset[str]:
         """The columns that a table needs for its cohort and its unit."""
         return frozenset(filter(None, [*self.task.where, self.federation.unit.id_column]))
@@ -130,7 +148,7 @@ class Dataset(ABC):
         units = units_of(records, self.federation.unit.id_column)
         seals_all = self.federation.study and self.table_format  # as `seal_source` does
         holding = Holding(examples, units, kept) if seals_all else Holding(examples, units[kept])
-        self.check_count(name, source, holding.units)
+        check_count(self.federation, name, source, holding.units)
         return holding
 
     def source_of(self, name: str) -> Path | None:
@@ -143,15 +161,6 @@ class Dataset(ABC):
             log.warning("%s: holds no usable rows, so `%s` adds only noise.", records.source, name)
         return examples, kept
 
-    def check_count(self, name: str, source: Path, units: Indices) -> None:
-        slots, privacy = Placing.of(self.federation, name).slots, self.federation.privacy
-        if slots and (count := count_units(units)) > slots:
-            raise InputError(
-                f"{source}: holds {count:,} {privacy.count_key}, but `{name}` declares {slots:,}. "
-                f"Under `unit: {privacy.unit}` a silo may hold no more than it declares. "
-                f"Raise its `{privacy.count_key}`."
-            )
-
     def seated(self, name: str, holding: Holding, rng: np.random.Generator) -> Examples:
         """Each unit in one of the silo's declared slots."""
         return self.in_seats(name, holding.examples, self.seats(name, holding, rng)[holding.kept])
@@ -163,14 +172,19 @@ class Dataset(ABC):
         return place(units, placing.slots, placing.seats, rng) if placing.slots else units
 
     def in_seats(self, name: str, examples: Examples, seats: Indices) -> Examples:
+        count = self.check_size(name, examples)
+        return examples.seated(seats, count) if count else examples
+
+    def check_size(self, name: str, like: Examples) -> int:
+        """Returns the silo's count of seats, if rows of this shape fit in them."""
         placing = Placing.of(self.federation, name)
         count = placing.slots * placing.seats
-        if count * int(np.prod(examples.inputs.shape[1:])) > MOST_SEAT_VALUES:
+        if count * int(np.prod(like.inputs.shape[1:])) > MOST_SEAT_VALUES:
             raise InputError(
                 f"regions: `{name}` declares room for {count:,} rows, and a silo works on every "
                 f"seat. At most {MOST_SEAT_VALUES:,} values fit. Declare nearer the true count."
             )
-        return examples.seated(seats, count) if count else examples
+        return count
 
     def packed(self, holding: Holding, rng: np.random.Generator) -> Examples:
         """With no empty slot, for the simulator, which hides nothing."""

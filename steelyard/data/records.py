@@ -2,6 +2,9 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, TypeAlias
@@ -23,7 +26,10 @@ PUBLIC_CURE = (
     "`public_share: 0.2`"
 )
 
+_judging = ContextVar("judging", default=True)
+
 log = logging.getLogger("steelyard.data")
+log.addFilter(lambda _: _judging.get())
 
 
 class Bounds(Protocol):
@@ -155,10 +161,29 @@ class Reader(Fitted):
         return records.inputs
 
 
+@contextmanager
+def without_verdicts() -> Iterator[None]:
+    """Bad cells affect only their own rows, however many they are, and nothing is said of them.
+
+    Whoever submitted a study sees whether it runs, so that may not depend on what the rows hold.
+    """
+    token = _judging.set(False)
+    try:
+        yield
+    finally:
+        _judging.reset(token)
+
+
+def refuse(problem: str) -> None:
+    """Every refusal for what rows hold goes through here. The caller must be able to go on."""
+    if _judging.get():
+        raise InputError(problem)
+
+
 def tolerate(bad: int, total: int, problem: str, effect: str, cure: str) -> None:
     """A few bad rows affect only themselves. Many mean that the file is being misread."""
     if bad > max(2, total // 10):
-        raise InputError(f"{problem} ({bad:,} of {total:,} rows). {cure}")
+        refuse(f"{problem} ({bad:,} of {total:,} rows). {cure}")
     if bad:
         log.warning("%s (%s of %s rows): %s. %s", problem, f"{bad:,}", f"{total:,}", effect, cure)
 

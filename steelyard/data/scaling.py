@@ -10,7 +10,7 @@ from pydantic import Field
 from steelyard.config.task import Scaling
 from steelyard.core.arrays import Float32, Float64, Floats
 from steelyard.core.errors import InputError
-from steelyard.data.records import Array, Fitted, log
+from steelyard.data.records import Array, Fitted, log, refuse
 
 LIMIT = 10.0
 """Deviations from the mean at which a number is cut off, so that a typo cannot swamp a silo."""
@@ -61,7 +61,7 @@ class Scale(Fitted):
             f"See that the units agree, or give a range that holds them in `{key}`."
         )
         if outside > 0.9 * len(scaled):
-            raise InputError(problem)
+            refuse(problem)
         log.warning("%s", problem)
 
     def apply(self, values: Float64) -> Float32:

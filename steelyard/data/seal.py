@@ -3,6 +3,8 @@
 The guarantee is about these rows. What the reader guessed is kept with them, and used again.
 """
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -15,11 +17,12 @@ from steelyard.config.task import UTF8, Mark
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import StorageError
 from steelyard.core.files import PRIVATE, replacing
-from steelyard.data.records import Fitted
+from steelyard.data.records import Fitted, quoted
 from steelyard.data.slots import Placing
 from steelyard.data.tables.csv_file import Sheet
 from steelyard.data.tables.table import Table
 from steelyard.data.tables.table_format import TableFormat
+from steelyard.data.words import name_key
 
 _METADATA = b"steelyard"
 
@@ -46,6 +49,13 @@ class Reading(Fitted):
             header=form.header,
         )
 
+    def __str__(self) -> str:
+        names = ", ".join(map(quoted, self.names[:30]))
+        return (
+            f"{self.encoding.removesuffix('-sig')}, {self.delimiter!r} between cells, "
+            f"{self.mark!r} for decimals, under the header {names}"
+        )
+
     def applied_to(self, form: TableFormat) -> TableFormat:
         """What a study does not say itself, it takes from here."""
         return replace(
@@ -67,6 +77,12 @@ class Label(Fitted):
     """The hash of the study whose usable rows alone have seats. With none, all rows have."""
     reading: Reading
 
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """It reads no row."""
+        with _reading(path), pa.memory_map(str(path)) as file:
+            return cls.model_validate_json(pa.ipc.open_file(file).schema.metadata[_METADATA])
+
 
 @dataclass(frozen=True, eq=False)
 class Seal:
@@ -82,17 +98,20 @@ class Seal:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
+        with _reading(path):
             stored = pa.ipc.open_file(pa.py_buffer(path.read_bytes())).read_all()
             stored.validate(full=True)
             label = Label.model_validate_json(stored.schema.metadata[_METADATA])
-        except (OSError, pa.ArrowException, ValidationError, KeyError, TypeError) as error:
-            raise StorageError(
-                f"{path}: this is damaged, or of a later release. Delete it, and seal the data "
-                "again with `steelyard ledger consent`."
-            ) from error
         seats, lines, *columns = stored.columns
         return cls(label, _sheet(label, columns, np.asarray(lines)), np.asarray(seats))
+
+    @classmethod
+    def made_up(cls, label: Label, cells: Mapping[str, Sequence[str]], count: int) -> Self:
+        """With the same header. Columns that `cells` does not fill hold numbers, all different."""
+        numbers = pa.array(np.random.default_rng(0).random(count).round(6)).cast(pa.string())
+        given = {name_key(name): pa.array(np.resize(own, count)) for name, own in cells.items()}
+        columns = [pa.chunked_array([given.get(name_key(n), numbers)]) for n in label.reading.names]
+        return cls(label, _sheet(label, columns, np.arange(count)), np.arange(count))
 
     def save(self, path: Path) -> None:
         columns = [self.seats, self.sheet.lines, *self.sheet.columns]
@@ -100,6 +119,17 @@ class Seal:
         stored = pa.table(columns, names, metadata={_METADATA: self.label.model_dump_json()})
         with replacing(path, PRIVATE) as file, pa.ipc.new_file(file, stored.schema) as writer:
             writer.write_table(stored)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, ValidationError, KeyError, TypeError) as error:
+        raise StorageError(
+            f"{path}: this is damaged, or of a later release. Delete it, and seal the data "
+            "again with `steelyard ledger consent`."
+        ) from error
 
 
 def _sheet(label: Label, columns: list[pa.ChunkedArray], lines: Indices) -> Sheet:

@@ -3,16 +3,18 @@
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from steelyard.config import Federation
+from steelyard.config.task import BaseTask
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
 from steelyard.core.noise import secure_generator
 from steelyard.data.dataset import Dataset
-from steelyard.data.records import Examples, log
-from steelyard.data.slots import NOBODY, Placing, count_units, place, units_of
+from steelyard.data.records import Examples, log, without_verdicts
+from steelyard.data.slots import NOBODY, Placing, check_count, count_units, place, units_of
 from steelyard.data.sources import hash_path, study_digest
 from steelyard.data.tables.table_format import TableFormat
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from steelyard.data.tables.table import Table
 
 SEAL = "seal.arrow"
+_ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,38 +40,82 @@ class Sealing:
 
 
 def seal_source(dataset: Dataset, name: str, source: Path, bundle: Path | None) -> Sealing:
-    """A table's seal in the bundle stands in for a source that is unchanged, or gone."""
     form, federation = dataset.table_format, dataset.federation
     if form is None:
         source_hash, holding = hash_path(source), dataset.own(name)
-        _warn_of_exact_count(dataset, name, holding.units)
+        _warn_of_exact_count(federation, name, holding.units)
         return Sealing(dataset.seated(name, holding, secure_generator()), source_hash)
-    from steelyard.data.seal import Label, Reading, Seal
+    found = _Found.of(source, form, bundle)
+    examples, kept = dataset.usable_at(name, found.table)
+    if federation.study:
+        seal = found.sealed(federation, name)
+    else:  # a file's own study has the federation to itself, so a row of totals needs no slot
+        seal = found.sealed(federation, name, study_digest(federation, dataset.folder).hex(), kept)
+    seated = dataset.in_seats(name, examples, seal.seats[kept])
+    return Sealing(seated, found.source_hash, seal, seal.label.id)
 
-    old = Seal.load(bundle / SEAL) if bundle and (bundle / SEAL).exists() else None
-    form = old.label.reading.applied_to(form) if old else form
-    # The hash comes first, so that an edit meanwhile shows.
-    source_hash = old.label.source_hash if old and not source.exists() else hash_path(source)
-    current = old if old and _holds(old, source_hash, form) else None
-    table = form.table_of(source, current.sheet) if current else _read(source, form, old)
-    examples, kept = dataset.usable_at(name, table)
-    # A file's own study has the federation to itself, so a row of totals needs no slot there.
-    only_for = None if federation.study else study_digest(federation, dataset.folder).hex()
-    placing = Placing.of(federation, name)
-    if current and (current.label.placing, current.label.only_for) == (placing, only_for):
-        seal_id, seats = current.label.id, current.seats[table.inputs]
-    else:
-        seal_id = secrets.token_hex(8)
-        seats = _place(dataset, name, table, kept if only_for else np.arange(len(table)))
-    label = Label(
-        id=seal_id,
-        source_hash=source_hash,
-        placing=placing,
-        only_for=only_for,
-        reading=Reading.of(table, form),
-    )
-    seated = dataset.in_seats(name, examples, seats[kept])
-    return Sealing(seated, source_hash, Seal.of(label, table, seats), seal_id)
+
+def seal_table(
+    federation: Federation, name: str, source: Path, bundle: Path, reading: BaseTask
+) -> "Seal":
+    """For studies yet to come. `reading` says how the file is read."""
+    id_column = federation.unit.id_column
+    wanted = frozenset(filter(None, [id_column]))
+    form = TableFormat(id_column or "", wanted, reading.encoding, reading.header, reading.decimal)
+    return _Found.of(source, form, bundle).sealed(federation, name)
+
+
+def rows_of_seal(dataset: Dataset, seal: "Seal", form: TableFormat, count: int) -> Examples:
+    """A study's rows, among `count` seats. Whether this raises depends on the header alone."""
+    table = seal.label.reading.applied_to(form).table_of(Path(SEAL), seal.sheet)
+    with without_verdicts():
+        examples, kept = dataset.usable_cohort(table)
+    return examples.seated(seal.seats[table.inputs][kept], count) if count else examples
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    table: "Table"
+    form: TableFormat
+    source_hash: str
+    current: "Seal | None"
+
+    @classmethod
+    def of(cls, source: Path, form: TableFormat, bundle: Path | None) -> Self:
+        """A table's seal in the bundle stands in for a source that is unchanged, or gone."""
+        from steelyard.data.seal import Seal
+
+        old = Seal.load(bundle / SEAL) if bundle and (bundle / SEAL).exists() else None
+        form = old.label.reading.applied_to(form) if old else form
+        # The hash comes first, so that an edit meanwhile shows.
+        source_hash = old.label.source_hash if old and not source.exists() else hash_path(source)
+        current = old if old and _holds(old, source_hash, form) else None
+        table = form.table_of(source, current.sheet) if current else _read(source, form, old)
+        return cls(table, form, source_hash, current)
+
+    def sealed(
+        self,
+        federation: Federation,
+        name: str,
+        only_for: str | None = None,
+        rows: Indices | slice = _ALL,
+    ) -> "Seal":
+        """`rows` get seats. Which those are may never depend on how many there are."""
+        from steelyard.data.seal import Label, Reading, Seal
+
+        placing, table, current = Placing.of(federation, name), self.table, self.current
+        if current and (current.label.placing, current.label.only_for) == (placing, only_for):
+            seal_id, seats = current.label.id, current.seats[table.inputs]
+        else:
+            seal_id, seats = secrets.token_hex(8), _place(federation, name, table, rows)
+        label = Label(
+            id=seal_id,
+            source_hash=self.source_hash,
+            placing=placing,
+            only_for=only_for,
+            reading=Reading.of(table, self.form),
+        )
+        return Seal.of(label, table, seats)
 
 
 def _holds(seal: "Seal", source_hash: str, form: TableFormat) -> bool:
@@ -84,7 +131,7 @@ def _read(source: Path, form: TableFormat, before: "Seal | None") -> "Table":
     delimiter = before.label.reading.delimiter
     try:
         table = form.read(source, delimiter)
-        table.position(form.label)
+        table.position(form.label or before.label.reading.names[-1])
     except InputError as error:
         raise InputError(
             f"{error} It was read as at its last sealing, with {delimiter!r} between cells. If it "
@@ -93,22 +140,19 @@ def _read(source: Path, form: TableFormat, before: "Seal | None") -> "Table":
     return table
 
 
-def _place(dataset: Dataset, name: str, table: "Table", rows: Indices) -> Indices:
-    """A seat for each of `rows`. Which rows those are may never depend on how many there are."""
-    placing, units = Placing.of(dataset.federation, name), np.full(len(table), NOBODY)
+def _place(federation: Federation, name: str, table: "Table", rows: Indices | slice) -> Indices:
+    placing, units = Placing.of(federation, name), np.full(len(table), NOBODY)
     units[rows] = units_of(table, placing.id_column)[rows]
-    dataset.check_count(name, table.source, units)
-    _warn_of_exact_count(dataset, name, units)
+    check_count(federation, name, table.source, units)
+    _warn_of_exact_count(federation, name, units)
     return (
         place(units, placing.slots, placing.seats, secure_generator()) if placing.slots else units
     )
 
 
-def _warn_of_exact_count(dataset: Dataset, name: str, units: Indices) -> None:
-    privacy = dataset.federation.privacy
-    if privacy.adjacency == "add_remove" and count_units(units) == dataset.federation.declared(
-        name
-    ):
+def _warn_of_exact_count(federation: Federation, name: str, units: Indices) -> None:
+    privacy = federation.privacy
+    if privacy.adjacency == "add_remove" and count_units(units) == federation.declared(name):
         log.warning(
             "regions: `%s` declares exactly the %s that it holds. That count is public, and "
             "`adjacency: add_remove` is there to hide it. Declare a round number above it.",

@@ -5,6 +5,7 @@ other unit moves, and so no other unit's rounding changes.
 """
 
 import unicodedata
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from steelyard.config import Federation
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
-from steelyard.data.records import Fitted, Records, log, quoted
+from steelyard.data.records import Fitted, Records, log, quoted, refuse
 from steelyard.data.words import MISSING, key_of
 
 MOST_SEAT_VALUES = 2**32
@@ -56,13 +57,23 @@ def units_of(records: Records, id_column: str | None) -> Indices:
             f"{quoted(id_column)} ({nameless:,} of {len(units):,} rows)"
         )
         if nameless == len(units):
-            raise InputError(f"{problem}. Name the right column in `privacy.person`.")
+            refuse(f"{problem}. Name the right column in `privacy.person`.")
         log.warning("%s: left out.", problem)
     return cast(Indices, units)
 
 
 def count_units(units: Indices) -> int:
     return int(np.count_nonzero(np.bincount(units[units != NOBODY])))
+
+
+def check_count(federation: Federation, silo: str, source: Path, units: Indices) -> None:
+    slots, privacy = Placing.of(federation, silo).slots, federation.privacy
+    if slots and (count := count_units(units)) > slots:
+        raise InputError(
+            f"{source}: holds {count:,} {privacy.count_key}, but `{silo}` declares {slots:,}. "
+            f"Under `unit: {privacy.unit}` a silo may hold no more than it declares. "
+            f"Raise its `{privacy.count_key}`."
+        )
 
 
 def place(units: Indices, slots: int, seats: int, rng: np.random.Generator) -> Indices:

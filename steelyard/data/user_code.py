@@ -22,6 +22,8 @@ _QUIET_TRACKER = "ignore:resource_tracker:UserWarning"
 
 _loaded: dict[bytes, ModuleType] = {}
 _files: set[str] = set()
+_folders: set[str] = set()
+"""Those that have joined the path."""
 
 
 def find_function(key: str, reference: str, folder: Path) -> Callable[..., Any]:
@@ -105,10 +107,23 @@ def _load(key: str, path: Path) -> ModuleType:
         _files.add(str(path))
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # for the modules beside it
+            _folders.add(str(path.parent))
         _give_name(module)
         exec(compile(source, path, "exec"), vars(module))
         _loaded[identity] = module
     return _loaded[identity]
+
+
+def forget_code() -> None:
+    """The next study's modules may have the same names, and must be its own."""
+    prefixes = tuple(folder + os.sep for folder in _folders)
+    for name, module in list(sys.modules.items()) if prefixes else ():
+        places = [vars(module).get("__file__") or "", *(vars(module).get("__path__") or ())]
+        if any(str(place).startswith(prefixes) for place in places):
+            del sys.modules[name]
+    sys.path[:] = [folder for folder in sys.path if folder not in _folders]
+    for held in _loaded, _files, _folders:
+        held.clear()
 
 
 def _give_name(module: ModuleType) -> None:

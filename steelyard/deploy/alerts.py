@@ -42,6 +42,27 @@ def alert_rules() -> Document:
             f"{_WHO} has refused an order, for the reason `{{{{ $labels.reason }}}}`.",
         ),
         _rule(
+            "StudyWaiting",
+            "steelyard_study_waits_for and on (study) steelyard_study_waiting_seconds > 86400",
+            "0s",
+            "info",
+            "The study {{ $labels.study }} has waited over a day for {{ $labels.member }}.",
+        ),
+        _rule(
+            "StudyUnanswered",
+            "steelyard_studies_unanswered > 0",
+            "5m",
+            "info",
+            f"{_WHO} has been asked for a study. See `steelyard studies`.",
+        ),
+        _rule(
+            "StudyFailed",
+            'steelyard_study_epsilon{state="failed"} unless steelyard_study_epsilon offset 1h',
+            "0s",
+            "warning",
+            "The study {{ $labels.study }} has failed. `steelyard studies` says why.",
+        ),
+        _rule(
             "CertificateExpiring",
             "steelyard_certificate_expiry_timestamp_seconds - time() < 30 * 86400",
             "0s",

@@ -111,6 +111,46 @@ def operator_dashboard() -> str:
     return _render(dashboard.Dashboard("Steelyard: federation"), "operator", figures, graphs)
 
 
+def studies_dashboard() -> str:
+    def counting(state: str, description: str) -> stat.Panel:
+        return _figure(state.title(), description, f'sum(steelyard_studies{{state="{state}"}})')
+
+    left = f"steelyard_budget_left{_POOLS}"
+    figures = [
+        counting("asked", "Studies that wait for an answer."),
+        counting("approved", "Studies that wait for their turn."),
+        counting("running", "One runs at a time. Any other is set aside until a silo is back."),
+        _share("Progress", "Of the latest study.", "max(steelyard_round / steelyard_rounds)"),
+        _figure(
+            "Longest wait", "For an answer.", "max(steelyard_study_waiting_seconds) or vector(0)"
+        ).unit("s"),
+        _share("Budget left", "At the silo that has least.", f"min({left})"),
+    ]
+    graphs = [
+        _graph(
+            "Waiting for whom",
+            "How long each study has waited, by the member whose answer it lacks.",
+            {
+                "{{study}}: {{member}}": "max by (study, member) (steelyard_study_waits_for"
+                " * on (study) group_left steelyard_study_waiting_seconds)"
+            },
+        ).unit("s"),
+        _graph(
+            "Cost by study",
+            "The epsilon of each of the latest, taken alone. These do not add up.",
+            {"{{study}} ({{state}})": "max by (study, state) (steelyard_study_epsilon_spent)"},
+        ).min(0),
+        _graph(
+            "Budget left by pool",
+            "The share of mu², at the pool's silo that has least. Shares do add up.",
+            {"{{pool}}": f"min by (pool) ({left})"},
+        )
+        .unit("percentunit")
+        .min(0),
+    ]
+    return _render(dashboard.Dashboard("Steelyard: studies"), "studies", figures, graphs)
+
+
 def silo_dashboard() -> str:
     spent, budget = f"steelyard_epsilon_spent{_SILOS}", f"steelyard_epsilon_budget{_SILOS}"
     refusals = f"steelyard_refusals_total{_SILOS}"
@@ -119,8 +159,8 @@ def silo_dashboard() -> str:
         _figure("Epsilon spent", "Over the silo's life, by its ledger.", f"max({spent})").decimals(
             3
         ),
-        _figure("Budget", "The lower of the ledger's and the file's.", f"min({budget})"),
-        _share("Share of epsilon", "Spent over budget.", f"max({spent} / {budget})"),
+        _share("Budget left", "The share of mu².", f"min(steelyard_budget_left{_SILOS})"),
+        _figure("To answer", "Studies.", f"sum(steelyard_studies_unanswered{_SILOS})"),
         _figure("Orders refused", "Since the silo started.", f"sum({refusals})"),
         _figure("Links up", "To the aggregator.", f"sum(steelyard_link_up{_SILOS})"),
         _figure("Certificate ends in", "Renew it in time.", f"min({expiry}) - time()").unit("s"),

@@ -1,7 +1,12 @@
 """Prometheus and Grafana: the settings that both platforms share."""
 
 from steelyard.deploy.alerts import alert_rules
-from steelyard.deploy.dashboards import DATA_SOURCE, operator_dashboard, silo_dashboard
+from steelyard.deploy.dashboards import (
+    DATA_SOURCE,
+    operator_dashboard,
+    silo_dashboard,
+    studies_dashboard,
+)
 from steelyard.deploy.documents import Document, Files, as_yaml
 from steelyard.deploy.stack import Stack
 from steelyard.wire.certificates import CLOUD
@@ -44,6 +49,7 @@ def shared_files() -> Files:
         "providers/steelyard.yml": as_yaml({"apiVersion": 1, "providers": [provider]}),
         "dashboards/operator.json": operator_dashboard(),
         "dashboards/silo.json": silo_dashboard(),
+        "dashboards/studies.json": studies_dashboard(),
     }
     return {"monitoring/alerts.yml": as_yaml(alert_rules())} | {
         f"monitoring/grafana/{name}": text for name, text in grafana.items()

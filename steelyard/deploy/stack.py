@@ -38,7 +38,8 @@ class Stack:
     @cached_property
     def members(self) -> dict[Member, str]:
         """Those that run here, with their host names."""
-        here = (m for m in members(self.federation) if m in self.bundles or not self.bundles)
+        serving = (member for member in members(self.federation) if member.role != "analyst")
+        here = (member for member in serving if member in self.bundles or not self.bundles)
         return {member: host_name(member) for member in here}
 
     def server_of(self, member: Member) -> Member | None:

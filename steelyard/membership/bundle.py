@@ -44,6 +44,10 @@ RECEIPTS = "receipts.sqlite"
 MODEL = "model.safetensors"
 REPORT = "report.json"
 RESULTS = "results.csv"
+PAGE = "report.html"
+POLICY = "policy.yaml"
+TESTBED = "testbed"
+"""Marks the cloud's bundle of a testbed."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,12 @@ class Bundle:
         study = self.study_folder / STUDY
         content = read_file(path), read_file(study) if self.study else b""
         # Silos in one process hold equal copies, which need parsing only once.
-        if content not in _PARSED:
+        if (parsed := _PARSED.get(content)) is None:
             parsed = parse_federation(content[0], str(path))
-            _PARSED[content] = with_study_file(parsed, self.folder, study) if self.study else parsed
-        return _PARSED[content]
+            parsed = with_study_file(parsed, self.folder, study) if self.study else parsed
+            _PARSED.clear()  # a standing federation has no end of studies
+            _PARSED[content] = parsed
+        return parsed
 
     @property
     def study_folder(self) -> Path:
@@ -121,6 +127,15 @@ class Bundle:
             f"{self.folder / FEDERATION}: regions: no silo has this bundle's key. "
             f"Add `key: {public}` to its entry."
         )
+
+    def analyst_name(self) -> str:
+        name = self.member("analyst").analyst
+        if self.federation.analyst_with(self.identity.public) != name:
+            raise InputError(
+                f"{self.folder / FEDERATION}: analysts: `{name}` does not have this bundle's key. "
+                f"Add `key: {self.identity.public}` to that entry."
+            )
+        return name
 
     def member(self, role: Role) -> Member:
         """The holder, who must have this role."""

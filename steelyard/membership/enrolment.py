@@ -27,6 +27,7 @@ from steelyard.wire.certificates import (
     MEMBER_LIFE,
     Authority,
     Member,
+    Role,
     key_fingerprint,
     members,
     new_tls_key,
@@ -45,18 +46,23 @@ class Request:
     source: Path
     key: EllipticCurvePublicKey
     claim: dict[str, str]
-    """`role`; an aggregator's `region`; a silo's `identity`, and its `proof` of holding that."""
+    """`role`; an aggregator's `region`; else an `identity`, and `proof` of holding that."""
 
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
             with path.open("rb") as file:
-                request = x509.load_pem_x509_csr(file.read(_MAX_REQUEST_BYTES))
+                return cls.parse(file.read(_MAX_REQUEST_BYTES), path)
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+
+    @classmethod
+    def parse(cls, text: bytes, path: Path) -> Self:
+        try:
+            request = x509.load_pem_x509_csr(text)
             names = request.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
             (uri,) = names.get_values_for_type(x509.UniformResourceIdentifier)
             key = request.public_key()
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
         except (ValueError, x509.ExtensionNotFound) as error:
             raise _no_request(path) from error
         if not (isinstance(key, EllipticCurvePublicKey) and request.is_signature_valid):
@@ -73,6 +79,14 @@ class Request:
                 raise InputError(
                     f"{self.source}: the federation file has no region {region!r}. "
                     + suggest(region, list(federation.regions))
+                )
+            case {"role": "analyst", "identity": identity, "proof": proof}:
+                self._check_proof(identity, proof)
+                if name := federation.analyst_with(identity):
+                    return Member("analyst", analyst=name)
+                raise InputError(
+                    f"{self.source}: no analyst in the federation file has this request's key. "
+                    f"If they are to join, add `key: {identity}` to their entry under `analysts`."
                 )
             case {"role": "silo", "identity": identity, "proof": proof}:
                 self._check_proof(identity, proof)
@@ -91,13 +105,13 @@ class Request:
         if not is_signed(identity, _statement(self.key), signature):
             raise InputError(
                 f"{self.source}: the identity key that it names did not sign it. "
-                "Ask the silo for its request again."
+                "Ask for the request again."
             )
 
 
-def enrol_silo(folder: Path) -> Identity:
-    """Make what is missing of a silo's keys, and its request."""
-    _check_role(folder, {"role": "silo"})
+def enrol_signer(folder: Path, role: Role = "silo") -> Identity:
+    """Make what is missing of the keys of a silo or an analyst, and its request."""
+    _check_role(folder, {"role": role})
     path = folder / bundle.IDENTITY
     if not path.exists():
         if (folder / bundle.LEDGER).exists():
@@ -105,7 +119,7 @@ def enrol_silo(folder: Path) -> Identity:
         Identity().save(path)
     identity, key = Identity.load(path), _tls_key(folder / bundle.TLS_KEY)
     proof = identity.key.sign(_statement(key.public_key())).hex()
-    _write_request(folder, key, {"role": "silo", "identity": identity.public, "proof": proof})
+    _write_request(folder, key, {"role": role, "identity": identity.public, "proof": proof})
     write_file(folder / bundle.PUBLIC_IDENTITY, f"{identity.public}\n".encode())
     return identity
 

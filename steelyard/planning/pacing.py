@@ -1,10 +1,20 @@
 """Spreading what is left of each budget over the rounds that are left."""
 
+import math
+
 import numpy as np
 
-from steelyard.core.accounting import PLANNING_MARGIN
+from steelyard.core.accounting import PLANNING_MARGIN, epsilon_for
 from steelyard.core.arrays import Float64
 from steelyard.core.pool import Pool
+
+ENOUGH = 0.95
+"""Of a study's mu^2. With that much left it runs, as epsilons are given in round numbers."""
+
+
+def epsilon_that_fits(left: float, delta: float) -> float:
+    """Of the largest study that this much mu^2 pays for, rounded down."""
+    return math.floor(1000 * epsilon_for(math.sqrt(max(0.0, left)), delta) + 1e-3) / 1000
 
 
 def used(pool: Pool, lifetime: Float64, on_study: Float64) -> Float64:

@@ -20,8 +20,6 @@ from steelyard.studies.results.intervals import Interval
 from steelyard.studies.scoring.findings import ModelFindings
 from steelyard.studies.scoring.names import SCORE_NAMES, format_score
 
-PAGE = "report.html"
-
 MOST_ROUNDS = 200
 _MOST_POOLS = 100
 

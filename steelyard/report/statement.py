@@ -7,6 +7,7 @@ from typing import Any
 
 from steelyard.core.accounting import epsilon_for, format_epsilon
 from steelyard.core.ledger_file import Statement
+from steelyard.planning.pacing import epsilon_that_fits
 from steelyard.report.wording import counted
 
 
@@ -44,6 +45,7 @@ def summarise(statement: Statement) -> dict[str, Any]:
         "epsilon_budget": round(epsilon_for(consent.budget, consent.delta), 6),
         "epsilon": epsilon(statement.spent),
         "share_spent": statement.spent / consent.budget**2,
+        "epsilon_left": epsilon_that_fits(consent.budget**2 - statement.spent, consent.delta),
         "lifetime_colluders": reliance.colluders,
         "lifetime_peers": [peer for peer in reliance.peers if peer != consent.identity],
         "epsilon_under_earlier_terms": epsilon(unknown),
@@ -51,7 +53,12 @@ def summarise(statement: Statement) -> dict[str, Any]:
         if statement.missing
         else None,
         "studies": [
-            {"name": names.get(study), "digest": study.hex(), "epsilon": epsilon(spent)}
+            {
+                "name": names.get(study),
+                "digest": study.hex(),
+                "epsilon": epsilon(spent),
+                "share": spent / consent.budget**2,
+            }
             for study, spent in by_study.items()
         ],
         "charges": charges,
@@ -61,6 +68,7 @@ def summarise(statement: Statement) -> dict[str, Any]:
 def describe_statement(path: Path, summary: dict[str, Any]) -> str:
     unit = summary["unit"] + (f" (by {summary['person']})" if summary["person"] else "")
     peers = counted(len(summary["lifetime_peers"]), "peer")
+    share_left = max(0, 1 - summary["share_spent"])
     lines = [
         f"Ledger {path}",
         f"  identity  {summary['identity']}",
@@ -69,6 +77,7 @@ def describe_statement(path: Path, summary: dict[str, Any]) -> str:
         f"  spent     epsilon {format_epsilon(summary['epsilon'], 4)} "
         f"of {summary['epsilon_budget']:g} at delta {summary['delta']:g} "
         f"({summary['share_spent']:.1%} of mu^2)",
+        f"  left      epsilon {summary['epsilon_left']:g} ({share_left:.1%})",
         "  against   the servers, all who were never in this silo's pool, and any "
         f"{summary['lifetime_colluders']} of the {peers} that it has had,",
         "            if this is its only ledger, and was never rolled back",
@@ -87,7 +96,7 @@ def describe_statement(path: Path, summary: dict[str, Any]) -> str:
     for study in summary["studies"]:
         lines.append(
             f"  study     {study['digest'][:16]}  epsilon {format_epsilon(study['epsilon'], 4)} "
-            f"taken alone  {study['name'] or '(of the federation file)'}"
+            f"taken alone, {study['share']:6.1%}  {study['name'] or '(of the federation file)'}"
         )
     if summary["charges"]:
         lines.append(f"\n{'time':25}  {'run':8}  round  {'mu':>9}  epsilon so far  study")

@@ -19,7 +19,7 @@ from steelyard.data.records import quoted
 from steelyard.data.seal_history import SealHistory
 from steelyard.data.sealed_rows import SEAL_AGAIN, SEALED_ROWS, SealedRows
 from steelyard.data.sealing import SEAL, Sealing, seal_source
-from steelyard.data.slots import Placing
+from steelyard.data.slots import Placing, check_count
 from steelyard.data.sources import study_digest
 from steelyard.membership.bundle import Bundle
 from steelyard.studies.kind import Kind
@@ -79,12 +79,7 @@ def seal_and_check(bundle: Bundle) -> Checked:
         sealing = replace(sealing, examples=sealing.examples.without(rehearsal.failing[name]))
     lines = [f"Sealed:   {kind.dataset.summary(sealing.examples)}"]
     if sealing.seal:
-        read = sealing.seal.label.reading
-        names = ", ".join(map(quoted, read.names[:30]))
-        lines.append(
-            f"Read as:  {read.encoding.removesuffix('-sig')}, {read.delimiter!r} between cells, "
-            f"{read.mark!r} for decimals, under the header {names}"
-        )
+        lines.append(f"Read as:  {sealing.seal.label.reading}")
     code = ", ".join(map(quoted, kind.dataset.task.functions.values()))
     lines += [
         f"Checked:  {rehearsal.summary}",
@@ -126,6 +121,6 @@ def _provisioned_rows(kind: Kind, bundle: Bundle, name: str) -> Sealing:
         return Sealing(examples, id=None)
     (rows,) = examples.held.nonzero()
     units = rows // (sealed.placing.seats if sealed else 1)
-    kind.dataset.check_count(name, bundle.folder, units)
+    check_count(kind.federation, name, bundle.folder, units)
     holding = Holding(examples.take(rows), units)
     return Sealing(kind.dataset.seated(name, holding, secure_generator()))

@@ -29,7 +29,8 @@ def open_study(federation: Federation, folder: Path) -> Kind:
     if federation.task is None:
         raise InputError(
             "task: this section is needed to run a study. Add `task:` with `data: your.csv`, have "
-            "`steelyard init your.csv` write the file, or name a study file with --study."
+            "`steelyard init your.csv` write the file, name a study file with --study, or use "
+            "`provision` and `serve` for a federation that stays up."
         )
     return KINDS[federation.task.kind](federation, folder)
 

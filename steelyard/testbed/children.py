@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 
 class ChildFailedError(SteelyardError):
     def __init__(self, child: "Child") -> None:
-        super().__init__(f"{child.fate}. Finished rounds are kept for the next `up`.")
+        super().__init__(f"{child.fate}. Finished rounds are kept for the next start.")
         self.exit_code = max(child.process.returncode, 1)
 
 
@@ -26,7 +26,7 @@ class Child:
     def __init__(self, words: list[str], environment: dict[str, str], pipes: list[int]) -> None:
         """It stops when the first of `pipes` is closed, and holds the others open."""
         self.role, self.restarts = words[0], 0
-        options = ["--lifeline", str(pipes[0]), "--log-level", "warning"]
+        options = ["--lifeline", str(pipes[0])]
         self._command = [sys.executable, "-P", "-m", "steelyard_cli", *words, *options]
         self._environment, self._pipes = environment, pipes
         self._start()
@@ -61,13 +61,16 @@ class Child:
         self.echo.start()
 
 
-def run_children(arguments: list[list[str]], cores: int, stopped: Event | None = None) -> None:
+def run_children(
+    arguments: list[list[str]], stopped: Event | None = None, log_level: str = "warning"
+) -> None:
     """Run these commands until the first, the cloud, ends, or until `stopped` is set.
 
     None outlives this process, however it ends, since each watches a pipe from it. The cloud
     holds the others' pipe too, so they stay until it has taken in what they paid for.
     """
-    threads = str(max(1, cores // sum(words[0] == "client" for words in arguments)))
+    arguments = [[*words, "--log-level", log_level] for words in arguments]
+    threads = str(max(1, cores() // max(1, sum(words[0] == "client" for words in arguments))))
     environment = {"OMP_NUM_THREADS": threads, **os.environ}
     children: list[Child] = []
     cloud_line, cloud_hold = os.pipe()
@@ -81,6 +84,10 @@ def run_children(arguments: list[list[str]], cores: int, stopped: Event | None =
         for end in cloud_line, cloud_hold, others_line, others_hold:
             os.close(end)
         _stop(children)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _supervise(stopped: Event, cloud: Child, *others: Child) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +14,8 @@ from steelyard.config.analyses import EvaluationTask
 from steelyard.core.errors import SteelyardError, StorageError
 from steelyard.core.files import FOLDER_LOCK, InUseError, locked, read_file, write_file
 from steelyard.membership.bundle import REPORT
-from steelyard.testbed.children import STOP_SECONDS, run_children
+from steelyard.studies.kinds import open_study
+from steelyard.testbed.children import STOP_SECONDS, cores, run_children
 from steelyard.testbed.layout import Layout
 from steelyard.testbed.provisioning import add_study, free_ports, provision
 from steelyard.wire.certificates import CLOUD, aggregators, members
@@ -40,6 +40,7 @@ def run_testbed(
 
     `study` is `federation` with a study in force, which runs in place of the file's own task.
     """
+    open_study(study or federation, folder)  # it raises if there is no task
     study = study and _with_earlier_model(study, folder, out)
     layout, asked = provision(federation, folder, out.absolute(), study), study or federation
     results = layout.results(asked)
@@ -52,7 +53,7 @@ def run_testbed(
             return read_report(results)
         cloud, *others = commands(layout, asked, metrics_port)
         cloud += ["--afresh"] if afresh else []
-        run_children([cloud, *others], _cores(), stopped)
+        run_children([cloud, *others], stopped)
     if not has_finished(results):
         raise SteelyardError("the cloud was stopped. Finished rounds are kept for the next `up`.")
     return read_report(results)
@@ -85,7 +86,7 @@ def has_finished(out: Path) -> bool:
 def commands(layout: Layout, federation: Federation, metrics_port: int | None) -> list[list[str]]:
     """Each process's arguments, the cloud's first, on loopback ports that are free now."""
     silos = [str(layout.folder(m)) for m in members(federation) if m.role == "silo"]
-    hosts = max(1, min(_cores(), _MAX_HOSTS, len(silos) // _SILOS_PER_EXTRA_HOST))
+    hosts = max(1, min(cores(), _MAX_HOSTS, len(silos) // _SILOS_PER_EXTRA_HOST))
     servers = 1 + len(federation.regions)
     ports = [port for port in free_ports(2 * servers + hosts) if port != metrics_port]
     cloud, *others = (f"127.0.0.1:{port}" for port in ports[:servers])
@@ -129,7 +130,3 @@ def _is_in_use(folder: Path) -> bool:
             return False
     except InUseError:
         return True
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

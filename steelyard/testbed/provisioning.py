@@ -1,20 +1,21 @@
 """All-in-one provisioning, for testbeds: whoever makes a silo's key can play that silo."""
 
-import math
 import socket
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 
 from steelyard.config import Federation, render_federation
 from steelyard.config.loading import render_study
+from steelyard.config.task import BaseTask
 from steelyard.config.topology import Topology
-from steelyard.core.accounting import epsilon_for, format_epsilon
+from steelyard.core.accounting import format_epsilon
 from steelyard.core.consent import Approval
 from steelyard.core.errors import BudgetError, InputError
 from steelyard.core.files import write_file
 from steelyard.core.ledger import Ledger
 from steelyard.core.ledger_file import create_ledger, read_statement
 from steelyard.data.sealed_rows import SEALED_ROWS
+from steelyard.data.sealing import SEAL, seal_table
 from steelyard.data.slots import Placing
 from steelyard.data.sources import hash_sources
 from steelyard.membership import bundle
@@ -23,18 +24,17 @@ from steelyard.membership.enrolment import (
     Request,
     certify,
     enrol_server,
-    enrol_silo,
+    enrol_signer,
     found_authority,
 )
+from steelyard.planning.pacing import ENOUGH, epsilon_that_fits
+from steelyard.standing.consenting import table_of
 from steelyard.studies.approval import approval_of, seal_bundle, store_sealing
 from steelyard.studies.kinds import declare_counts, open_study
 from steelyard.testbed.bundling import Bundled, bundle_study, bundles_of
 from steelyard.testbed.layout import Layout
 from steelyard.testbed.rehearsal import rehearsing
-from steelyard.wire.certificates import CLOUD, members
-
-_ENOUGH = 0.95
-"""Of a study's mu^2. With that much left it runs, as epsilons are given in round numbers."""
+from steelyard.wire.certificates import CLOUD, analysts, members
 
 
 def free_ports(count: int) -> list[int]:
@@ -65,13 +65,15 @@ def provision(
     if layout.holds(source, folder):
         upgrade(source, layout)
         return layout
-    if keyed := next((silo for silo in source.silos.values() if silo.key), None):
-        raise InputError(
-            f"regions: `{keyed.name}` has a `key`, but a testbed makes all keys itself. Remove it."
-        )
+    for section, own in ("regions", source.silos.values()), ("analysts", source.analysts):
+        for name in (member.name for member in own if member.key):
+            raise InputError(
+                f"{section}: `{name}` has a `key`, but a testbed makes all keys itself. Remove it."
+            )
     hashes = hash_sources(source, folder, out)  # first, so that an edit meanwhile shows
     first = source if source.task or not study else study
-    open_study(first, folder)
+    if first.task:
+        open_study(first, folder)
     federation = _with_counts_of(source, declare_counts(first, folder))
     Topology(federation)  # a wrong file or data set leaves nothing behind
     approvals = []
@@ -82,14 +84,21 @@ def provision(
             approvals.append(approval_of(federation, layout.folder(CLOUD)))
             trial.enter_context(_rehearsing(bundled, federation, approvals[0], layout))
         _, silos = bundles_of(federation, layout)
-        keys = {name: enrol_silo(silo.folder).public for name, silo in silos.items()}
-        federation = _with_addresses(federation.with_silos(key=keys, data=dict.fromkeys(silos)))
+        if not first.task:
+            _seal_tables(federation, folder, layout)
+        keys = {name: enrol_signer(silo.folder).public for name, silo in silos.items()}
+        data = {name: _data_in_bundle(federation, name, folder) for name in silos}
+        federation = _with_addresses(federation.with_silos(key=keys, data=data))
+        if asking := analysts(federation):
+            signers = {m.name: enrol_signer(layout.folder(m), "analyst") for m in asking}
+            listed = [{"name": name, "key": own.public} for name, own in signers.items()]
+            federation = federation.changed(analysts=listed)
         topology, text = Topology(federation), render_federation(federation).encode()
         consents = {name: topology.consent_asked_of(name) for name in silos}
     authority = found_authority(out / "authority")
     for member in members(federation):
         path = layout.folder(member)
-        if member.role != "silo":
+        if member.role in ("cloud", "aggregator"):
             enrol_server(path, member)
         certify(authority, member, Request.load(path / bundle.REQUEST).key, text, path)
         if member.silo and (path / bundle.LEDGER).exists():
@@ -98,8 +107,27 @@ def provision(
             create_ledger(
                 path / bundle.LEDGER, path / bundle.IDENTITY, consents[member.silo], *approvals
             )
+    write_file(layout.folder(CLOUD) / bundle.TESTBED, b"")
     layout.mark_complete(source, hashes)
     return layout
+
+
+def _seal_tables(federation: Federation, folder: Path, layout: Layout) -> None:
+    """All are read before any is written, so that a bad one leaves nothing behind."""
+    seals = {
+        silo.folder / SEAL: seal_table(federation, name, source, silo.folder, BaseTask())
+        for name, silo in bundles_of(federation, layout)[1].items()
+        if (source := table_of(federation, name, folder))
+    }
+    for path, seal in seals.items():
+        seal.save(path)
+
+
+def _data_in_bundle(federation: Federation, silo: str, folder: Path) -> str | None:
+    """A table's seal stands in for it. Other data is read for each study that is submitted."""
+    if federation.task or not (data := federation.silos[silo].data):
+        return None
+    return Path(data).name if table_of(federation, silo, folder) else str((folder / data).resolve())
 
 
 def add_study(study: Federation, folder: Path, layout: Layout) -> None:
@@ -158,9 +186,9 @@ def _refuse_unaffordable(topology: Topology, silos: dict[str, Bundle]) -> None:
         pool, spent = topology.pool_of(name), read_statement(silo.ledger_path).spent
         position = pool.position(name)
         left = max(0.0, pool.lifetime_budgets[position] ** 2 - spent)
-        wanted = pool.budgets[position] ** 2 * _ENOUGH
+        wanted = pool.budgets[position] ** 2 * ENOUGH
         if left < wanted or (pool.study_epsilon or 0) > richest:
-            fits = math.floor(1000 * epsilon_for(math.sqrt(left), pool.delta) + 1e-3) / 1000
+            fits = epsilon_that_fits(left, pool.delta)
             raise BudgetError(
                 f"{silo.ledger_path}: the study asks for epsilon {pool.study_epsilon:g}, and "
                 f"what is left of this silo's budget fits {format_epsilon(fits)}. Lower the "

@@ -20,12 +20,13 @@ AUTHORITY_LIFE = datetime.timedelta(days=3650)
 MEMBER_LIFE = datetime.timedelta(days=397)
 _CLOCK_SKEW = datetime.timedelta(hours=1)
 
-Role = Literal["cloud", "aggregator", "silo"]
+Role = Literal["cloud", "aggregator", "silo", "analyst"]
 
 _USAGES = {
     "cloud": [ExtendedKeyUsageOID.SERVER_AUTH],
     "aggregator": [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH],
     "silo": [ExtendedKeyUsageOID.CLIENT_AUTH],
+    "analyst": [ExtendedKeyUsageOID.CLIENT_AUTH],
 }
 
 
@@ -34,13 +35,14 @@ class Member:
     role: Role
     region: str = ""
     silo: str = ""
+    analyst: str = ""
 
     def __str__(self) -> str:
         return "the cloud" if self.role == "cloud" else f"the {self.role} `{self.name}`"
 
     @property
     def name(self) -> str:
-        return self.silo or self.region or "cloud"
+        return self.silo or self.analyst or self.region or "cloud"
 
     @property
     def certificate_name(self) -> str:
@@ -48,7 +50,7 @@ class Member:
 
         It is a hash because a member's name need not be a valid DNS label.
         """
-        label = digest("member", self.region, self.silo).hex()[:32]
+        label = digest("member", self.region, self.silo or self.analyst).hex()[:32]
         return f"{label}.{self.role}.steelyard.internal"
 
 
@@ -63,9 +65,13 @@ def silos_in(federation: Federation, region: str) -> list[Member]:
     return [Member("silo", region, name) for name in federation.silo_names(region)]
 
 
+def analysts(federation: Federation) -> list[Member]:
+    return [Member("analyst", analyst=own.name) for own in federation.analysts]
+
+
 def members(federation: Federation) -> list[Member]:
     silos = [silo for region in federation.regions for silo in silos_in(federation, region)]
-    return [CLOUD, *aggregators(federation), *silos]
+    return [CLOUD, *aggregators(federation), *silos, *analysts(federation)]
 
 
 @lru_cache(maxsize=4)

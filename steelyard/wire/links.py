@@ -76,6 +76,7 @@ async def listening(
     federation: Federation,
     peers: Iterable[Member],
     hub: Hub,
+    *others: grpc.GenericRpcHandler,
 ) -> AsyncIterator[None]:
     """Serve `hub` to the holders of these peers' certificates, and to nobody else."""
     admitted = {peer.certificate_name.encode(): peer.name for peer in peers}
@@ -109,7 +110,7 @@ async def listening(
         ("grpc.max_connection_idle_ms", 1000 * HELLO_SECONDS),
         ("grpc.server_handshake_timeout_ms", 1000 * HELLO_SECONDS),
     ]
-    server = grpc.aio.server(handlers=[handler], options=options)
+    server = grpc.aio.server(handlers=[handler, *others], options=options)
     try:
         server.add_secure_port(address, _server_tls(credentials))
     except RuntimeError as error:
@@ -139,6 +140,14 @@ def _server_tls(credentials: Callable[[], Credentials]) -> grpc.ServerCredential
 def open_channel(
     address: str, credentials: Credentials, federation: Federation, server: Member
 ) -> grpc.aio.Channel:
+    return grpc.aio.secure_channel(
+        address, *channel_terms(address, credentials, federation, server)
+    )
+
+
+def channel_terms(
+    address: str, credentials: Credentials, federation: Federation, server: Member
+) -> tuple[grpc.ChannelCredentials, list[tuple[str, Any]]]:
     options = [
         *link_options(federation),
         ("grpc.default_authority", server.certificate_name),  # the name that TLS verifies
@@ -150,7 +159,7 @@ def open_channel(
     tls = grpc.ssl_channel_credentials(
         credentials.authority, credentials.key, credentials.certificate
     )
-    return grpc.aio.secure_channel(address, tls, options)
+    return tls, options
 
 
 @asynccontextmanager

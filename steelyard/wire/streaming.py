@@ -26,10 +26,11 @@ class Slot(IntEnum):
     HELLO = 0
     STATUS = 1
     RECEIPTS = 2
-    QUERY = 3
-    UPLOAD = 4
-    OPEN = 5
-    FINISH = 6
+    NEWS = 3
+    QUERY = 4
+    UPLOAD = 5
+    OPEN = 6
+    FINISH = 7
 
 
 class Outbox:

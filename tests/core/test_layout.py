@@ -10,11 +10,11 @@ ROOT = Path(__file__).parents[2]
 def test_generated_code_matches_the_proto(tmp_path):
     plugin = Path(sys.executable).with_name("protoc-gen-mypy")
     outputs = [f"--python_out={tmp_path}", f"--plugin={plugin}", f"--mypy_out=quiet:{tmp_path}"]
-    source = "proto/steelyard/wire/v1/round.proto"
+    sources = [path.relative_to(ROOT) for path in ROOT.glob("proto/**/*.proto")]
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iproto"]
-    subprocess.run([*protoc, *outputs, source], cwd=ROOT, check=True)
+    subprocess.run([*protoc, *outputs, *sources], cwd=ROOT, check=True)
     generated = list(tmp_path.rglob("*_pb2.*"))
-    assert len(generated) == 2
+    assert len(generated) == 4
     for path in generated:
         assert path.read_text() == (ROOT / path.relative_to(tmp_path)).read_text(), "make proto"
 

@@ -1,6 +1,5 @@
 """Runs the commands of docs/consortium.md, each organisation on a host of its own."""
 
-import itertools
 import os
 import re
 import sys
@@ -9,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from steelyard.core.accounting import mu_for
 from steelyard.core.ledger_file import read_statement
-from tests.deploy.images import ROOT
+from tests.helpers import code_blocks
 from tests.processes import report_in, wait_until
 
 ADDRESSES = {
@@ -19,7 +19,9 @@ ADDRESSES = {
     "bogota": "192.0.2.30",
     "cusco": "192.0.2.40",
 }
-SERVICE = re.compile(r"^steelyard (cloud|aggregator|client) ", re.MULTILINE)
+ASKING = re.compile(r"^steelyard (admit|join|approve) .*", re.MULTILINE)
+SCRIPTS = code_blocks("consortium.md", "sh")
+EPSILONS = {"cohort": 0.5, "model": 1, "effects": 1, "cohort-of-four": 0.5}
 
 
 class Consortium:
@@ -30,13 +32,12 @@ class Consortium:
         self.names.write_text(f"{ADDRESSES['lima']} cloud.lima.example\n")
         self.resolver = self.names.with_name("resolv.conf")
         self.resolver.write_text("nameserver 127.0.0.1\n")
-        self.said = []
+        self.said, self.serving, self.starts = [], {}, 0
         for seed, (name, host) in enumerate(self.hosts.items(), 1):
             lab.join(host, "internet")
             host.ip(f"address add {ADDRESSES[name]}/24 dev eth1")
             (self.homes / name).mkdir()
             write_rows(self.homes / name / "patients.csv", seed)
-            write_rows(self.homes / name / "public.csv", 0)
 
     def start(self, name, script):
         home = self.homes / name
@@ -50,67 +51,97 @@ class Consortium:
             self.hosts[name], name, [*sandbox, "bash", "-ec", script], env=variables
         )
 
-    def run(self, blocks):
-        started = [self.start(name, script) for names, script in blocks for name in names]
+    def run(self, script):
+        *names, last = re.match(r"# At (.*)", script)[1].split(", ")
+        if last.endswith("stopped"):
+            for process in filter(None, (self.serving.pop(name, None) for name in names)):
+                process.kill()
+                process.wait()
+        else:
+            names.append(last)
+        started = {name: self.start(name, ASKING.sub(r"\g<0> --yes", script)) for name in names}
+        if "steelyard serve" in script:
+            self.serving |= started
+            self.starts += 1
+            return
 
         def all_succeeded():
-            assert not [process.log.read_text() for process in started if process.poll()]
-            return all(process.poll() == 0 for process in started)
+            watched = [*started.values(), *self.serving.values()]
+            assert not [process.log.read_text() for process in watched if process.poll()]
+            return all(process.poll() == 0 for process in started.values())
 
-        wait_until(all_succeeded, 600)
-        self.said.append([process.log.read_text() for process in started])
+        wait_until(all_succeeded, 300)
+        self.said += [process.log.read_text() for process in started.values()]
 
 
 def write_rows(path, seed):
     rng = np.random.default_rng(seed)
     lines = ["age,marker,diagnosis"]
-    for ill in rng.integers(2, size=400):
-        lines.append(f"{rng.normal(50, 9):.0f},{rng.normal(4 * ill):.3f},{['well', 'ill'][ill]}")
+    for ill in rng.integers(2, size=4000):
+        lines.append(f"{rng.normal(50, 9):.0f},{rng.normal(ill):.3f},{['well', 'ill'][ill]}")
     path.write_text("\n".join(lines))
 
 
 @pytest.fixture(scope="module")
 def consortium(lab):
-    scripts = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "consortium.md").read_text(), re.S)
-    blocks = [(re.match(r"# At (.*)", script)[1].split(", "), script) for script in scripts]
     consortium = Consortium(lab)
-    for serving, group in itertools.groupby(blocks, lambda block: bool(SERVICE.search(block[1]))):
-        for together in [list(group)] if serving else [[block] for block in group]:
-            consortium.run(together)
+    for script in SCRIPTS:
+        consortium.run(script)
     return consortium
 
 
-def test_both_runs_train_with_every_member(consortium):
-    for run, epsilon in ("first-run", 1), ("second-run", 2):
-        report = report_in(consortium.homes / "lima" / run)
-        assert [entry["silos"] for entry in report["rounds"]] == [3] * 10
-        assert report["epsilon"] == pytest.approx(epsilon, abs=1e-3)
-        assert report["accuracy"] > 0.85
+def test_each_study_runs_with_those_that_approved_it(consortium):
+    lima = consortium.homes / "lima"
+    reports = [report_in(lima / name) for name in ("cohort", "model", "effects", "again")]
+    assert [{entry["silos"] for entry in own["rounds"]} for own in reports] == [{3}, {2}, {3}, {4}]
+    assert [own["study_epsilon"] for own in reports] == pytest.approx([*EPSILONS.values()], 1e-4)
+    assert not any(own["rehearsal"] for own in reports)
+    cohort, model, effects, again = (own["result"] for own in reports)
+    for found, exact in [
+        (cohort["groups"]["all"]["rows"], 12_000),
+        (again["groups"]["all"]["rows"], 16_000),
+        (model["scores"]["auroc"], 0.76),
+        (effects["coefficients"]["marker"], 1),
+    ]:
+        assert found["value"] == pytest.approx(exact, abs=1.5 * (found["high"] - found["low"]))
+    assert consortium.starts == 2, "only a change of members takes a restart"
 
 
-def test_every_process_prints_the_fingerprint(consortium):
-    runs = [logs for logs in consortium.said if len(logs) == 5]
-    for logs, run in zip(runs, ["first-run", "second-run"], strict=True):
-        fingerprint = report_in(consortium.homes / "lima" / run)["fingerprint"]
-        assert all(f"fingerprint {fingerprint}" in log for log in logs)
+@pytest.mark.parametrize(
+    ("name", "studies"),
+    [
+        ("lima", list(EPSILONS)),
+        ("quito", list(EPSILONS)),
+        ("bogota", ["cohort", "effects", "cohort-of-four"]),
+        ("cusco", ["cohort-of-four"]),
+    ],
+)
+def test_each_ledger_is_the_sum_of_its_studies_whose_results_it_has(consortium, name, studies):
+    silo = consortium.homes / name / "silo"
+    due = sum(mu_for(EPSILONS[study], 1e-5) ** 2 for study in studies)
+    assert read_statement(silo / "ledger.sqlite").spent == pytest.approx(due, rel=1e-4)
+    wait_until(lambda: (silo / "studies/cohort-of-four/report.json").exists())
+    assert {path.parent.name for path in silo.glob("studies/*/report.json")} == set(studies)
 
 
-def test_ledgers_outlive_renewal_and_a_change_of_members(consortium):
-    charges = {
-        name: len(read_statement(consortium.homes / name / "silo" / "ledger.sqlite").charges)
-        for name in ADDRESSES
-    }
-    assert charges == {"lima": 20, "quito": 20, "bogota": 10, "cusco": 10}
-    renewed = consortium.shared / "renewed" / "silos" / "quito" / "tls.pem"
-    assert renewed.read_bytes() == (consortium.homes / "quito" / "silo" / "tls.pem").read_bytes()
+def test_setting_up_takes_nine_commands_and_four_files(consortium):
+    set_up = SCRIPTS[: 1 + next(n for n, own in enumerate(SCRIPTS) if "steelyard serve" in own)]
+    times = [own.split("\n")[0].count(",") + 1 for own in set_up]
+    assert np.dot(times, [own.count("steelyard ") for own in set_up]) == 9
+    sent = {path.name for path in consortium.shared.glob("*.*") if "cusco" not in path.name}
+    assert sent == {f"{n}.{kind}" for n in ("quito", "bogota") for kind in ("request", "welcome")}
+    renewed = (consortium.shared / "renewed" / "quito.welcome").read_text()
+    assert (consortium.homes / "quito/silo/tls.pem").read_text().split()[2] in renewed
 
 
 def test_nothing_private_was_shared_or_printed(consortium):
-    shared = [path for path in consortium.shared.rglob("*") if path.is_file()]
-    assert {path.suffix for path in shared} == {".pub", ".request", ".pem", ".yaml"}
-    public = "".join(itertools.chain([path.read_text() for path in shared], *consortium.said))
-    assert "PRIVATE" not in public
+    shared = [path.read_text() for path in consortium.shared.rglob("*") if path.is_file()]
+    assert "PRIVATE" not in "".join([*shared, *consortium.said])
     keys = list(consortium.homes.rglob("*.key"))
-    assert len({key.read_bytes() for key in keys}) == len(keys) == 11
-    for path in [*keys, *consortium.homes.rglob("ledger.sqlite*")]:
+    assert len({key.read_bytes() for key in keys}) == len(keys) == 13
+    for path in [
+        *keys,
+        *consortium.homes.rglob("ledger.sqlite*"),
+        *consortium.homes.rglob("seal*"),
+    ]:
         assert path.stat().st_mode & 0o777 == 0o600

@@ -88,7 +88,7 @@ def test_prometheus_discovers_the_pods_and_fills_the_dashboards(node):
     assert set(watcher.now("up")) == set(node.pods) - {"provision", "prometheus"}
     assert set(watcher.now('up{job="cloud"}')) == {"cloud"}
     assert watcher.empty_queries("operator") == watcher.empty_queries("silo") == []
-    assert len(watcher.rules()) == 7
+    assert len(watcher.rules()) == 10
 
 
 def test_logs_are_json_and_name_run_round_and_member(node):

@@ -74,5 +74,5 @@ def test_a_child_that_keeps_being_killed_ends_the_run(tmp_path, monkeypatch, cap
     doomed.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(doomed))
     with pytest.raises(children.ChildFailedError, match=f"killed by {signal.SIGKILL.name}"):
-        children.run_children([["client"]], cores=1)
+        children.run_children([["client"]])
     assert capsys.readouterr().err.count("starts again") == children.MAX_RESTARTS

@@ -115,5 +115,5 @@ def test_the_commands_of_the_docs_run_as_written(tmp_path):
         (tmp_path / f"{name}.csv").write_text("\n".join(["patient_id,age,smoker", *lines]))
     (script,) = code_blocks("studies.md", "sh")
     said = [steelyard(*line.split()[1:], cwd=tmp_path).stdout for line in script.splitlines()]
-    assert "age: mean, clipped to 30 to 90" in said[2] and "taken alone  ages" in said[3]
+    assert "age: mean, clipped to 30 to 90" in said[2] and "%  ages" in said[3]
     assert epsilon_for(2 * mu_for(0.468, 1e-5), 1e-5) <= 1, "four studies at 0.468 fit in 1"

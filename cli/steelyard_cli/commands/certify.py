@@ -27,6 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="for a folder to send to each member"
     )
+    add_days(parser)
+
+
+def add_days(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--days", type=days, default=MEMBER_LIFE.days, help="of validity (default: %(default)s)"
     )

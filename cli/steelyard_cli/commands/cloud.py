@@ -4,6 +4,7 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from steelyard.core.errors import InputError
 from steelyard.membership.bundle import Bundle
 from steelyard.runtime.process import Options
 from steelyard.runtime.stopping import Stop
@@ -35,6 +36,12 @@ def run(args: argparse.Namespace) -> None:
 def _serve(args: argparse.Namespace, options: Options, stop: Stop) -> Coroutine[Any, Any, None]:
     bundle = Bundle(args.bundle, args.study)
     bundle.member("cloud")  # a wrong bundle is reported without waiting for torch
+    if not bundle.federation.task:
+        if args.out and args.out.resolve() != bundle.folder.resolve():
+            raise InputError("--out: with no `task`, each study is kept in the bundle's `studies`.")
+        from steelyard_services.cloud.standing_service import serve_studies
+
+        return serve_studies(bundle, options, stop)
     from steelyard_services.cloud.service import serve_cloud
 
     def on_round(entry: dict[str, Any], rounds: int) -> None:

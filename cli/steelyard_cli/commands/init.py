@@ -12,6 +12,7 @@ from steelyard.core.files import write_file
 from steelyard.data.records import quoted
 from steelyard.report.wording import describe_public_rows
 from steelyard.studies.kinds import KINDS, declare_counts, open_study
+from steelyard_cli.reading import add_reading, listed
 
 _TASK_KEYS = (
     "kind public test public_share label classes family time event horizon by of "
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("what is asked").add_argument
     add("--label", metavar="COLUMN", help="what to predict; default: a guess")
-    add("--classes", type=_listed, metavar="A,B", help="default: those that 20 rows or more hold")
+    add("--classes", type=listed, metavar="A,B", help="default: those that 20 rows or more hold")
     add("--family", choices=["linear", "logistic", "poisson", "hazards"], help="of a glm")
     add("--by", metavar="COLUMN", help="describe, survival: the groups")
     add("--time", metavar="COLUMN", help="survival, hazards: how long a row was followed")
@@ -57,10 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--public-share", type=float, metavar="SHARE", help="make this share of one data set public"
     )
 
-    add = parser.add_argument_group("how the data is read").add_argument
-    add("--header", type=_listed, metavar="A,B,C", help="for a table that has no header row")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    add("--encoding", help="of a table that is not UTF-8")
+    add = add_reading(parser).add_argument
     add("--encoder", metavar="MODEL", help="from Hugging Face, for text or images")
 
 
@@ -106,12 +104,8 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _listed(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",")]
-
-
 def _of_column(given: str) -> tuple[str, list[str]]:
     name, _, values = given.partition("=")
     if not (name and values):
         raise argparse.ArgumentTypeError("write the column, `=`, and then a list with commas")
-    return name.strip(), _listed(values)
+    return name.strip(), listed(values)

@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 
 from steelyard.membership import bundle
-from steelyard.membership.enrolment import Request, enrol_server, enrol_silo, found_authority
+from steelyard.membership.enrolment import Request, enrol_server, enrol_signer, found_authority
 from steelyard.wire.certificates import CLOUD, Member, key_fingerprint
 
 _KEYS = bundle.IDENTITY, bundle.TLS_KEY, bundle.AUTHORITY_KEY
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     role = parser.add_mutually_exclusive_group()
     role.add_argument("--cloud", action="store_true", help="for the cloud")
     role.add_argument("--aggregator", type=region, metavar="REGION", help="for its aggregator")
+    role.add_argument("--analyst", action="store_true", help="for somebody who submits studies")
     role.add_argument("--authority", action="store_true", help="for whoever signs certificates")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -47,6 +48,6 @@ def _make(args: argparse.Namespace) -> dict[str, str]:
     if args.cloud or args.aggregator:
         enrol_server(args.folder, CLOUD if args.cloud else Member("aggregator", args.aggregator))
     else:
-        public["key"] = enrol_silo(args.folder).public
+        public["key"] = enrol_signer(args.folder, "analyst" if args.analyst else "silo").public
     request = Request.load(args.folder / bundle.REQUEST)
     return public | {"request": str(request.source), "tls": key_fingerprint(request.key)}

@@ -9,8 +9,10 @@ from pathlib import Path
 from steelyard.config import Federation, load_federation
 from steelyard.core.accounting import format_epsilon, mu_for
 from steelyard.report.wording import counted, describe_public_rows
+from steelyard.standing.budget import Budget
 from steelyard.studies.plan import Plan, make_plan
 from steelyard.studies.results.findings import aligned
+from steelyard.testbed.balances import budgets_at, federation_file_in
 from steelyard_cli.naming import add_study, naming
 
 _SHOWN_POOLS = 20
@@ -18,7 +20,11 @@ _WIDTH = 96
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="the federation file")
+    parser.add_argument(
+        "file",
+        type=Path,
+        help="the federation file. A silo's, analyst's or testbed's folder adds what is left",
+    )
     add_study(parser)
     parser.add_argument(
         "--parameters",
@@ -30,10 +36,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    federation = load_federation(args.file, args.study)
-    with naming(args.study or args.file):
-        plan = make_plan(federation, args.file.parent, args.parameters)
-    print(json.dumps(plan.as_json()) if args.json else describe(federation, plan))
+    file = federation_file_in(args.file) if args.file.is_dir() else args.file
+    federation = load_federation(file, args.study)
+    with naming(args.study or file):
+        plan = make_plan(federation, file.parent, args.parameters)
+    found, text = plan.as_json(), [] if args.json else [describe(federation, plan)]
+    if args.file.is_dir():
+        budgets, study = (
+            budgets_at(args.file, federation.study.name if federation.study else ""),
+            federation.study,
+        )
+        lacking = [name for name, own in budgets.items() if study and not own.fits(study.epsilon)]
+        found["left"] = {name: own.as_json() for name, own in budgets.items()}
+        found["fits"] = not lacking if study else None
+        text.append(_what_is_left(budgets, study.epsilon if study else None, lacking))
+    print(json.dumps(found) if args.json else "\n\n".join(text))
+
+
+def _what_is_left(budgets: dict[str, Budget], epsilon: float | None, lacking: list[str]) -> str:
+    poorest = heapq.nsmallest(_SHOWN_POOLS, budgets.items(), lambda named: named[1].left)
+    rows = [["silo", "left, beside what is promised", "after this study" * bool(epsilon)]]
+    for name, own in poorest:
+        after = "too little" if name in lacking else str(own.promising(epsilon)) if epsilon else ""
+        rows.append([name, str(own), after])
+    verdict = f"does not fit at {counted(len(lacking), 'silo')}" if lacking else "fits"
+    return aligned(rows, "<>>") + (
+        f"\nThe study, at epsilon {epsilon:g}, {verdict}." if epsilon else ""
+    )
 
 
 def describe(federation: Federation, plan: Plan) -> str:

@@ -25,3 +25,5 @@ def run(args: argparse.Namespace) -> None:
         f"  steelyard aggregator {args.out / 'aggregators'}/REGION\n"
         f"  steelyard client {args.out / 'silos'}/SILO"
     )
+    if federation.analysts and not federation.task:
+        print(f"  steelyard submit STUDY --as {args.out / 'analysts'}/ANALYST")

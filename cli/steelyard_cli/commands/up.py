@@ -1,19 +1,15 @@
 import argparse
 import signal
-import textwrap
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 from steelyard.config import load_federation
-from steelyard.membership.bundle import REPORT, RESULTS
-from steelyard.report.page import PAGE
-from steelyard.report.wording import counted, describe_cost, describe_participation
-from steelyard.studies.kinds import KINDS, findings_of
-from steelyard.studies.scoring.findings import ModelFindings
+from steelyard.report.wording import counted
 from steelyard.testbed.launcher import run_testbed
 from steelyard.testbed.layout import Layout
 from steelyard_cli.naming import add_study
+from steelyard_cli.results import show_results
 from steelyard_cli.serving import add_afresh, port
 
 
@@ -63,17 +59,5 @@ def bring_up(
         command = f"steelyard up {file} --out {out}" + (f" --study {study_file}" if study else "")
         print(f"\nStopped. Finished rounds are kept: `{command}` goes on.")
         raise
-    kind, results = KINDS[report["kind"]], Layout(out).results(study or federation)
-    paths = (results / name for name in (*report["files"], RESULTS, REPORT, PAGE))
-    *files, last = (str(path) for path in paths if path.exists())
-    unscored = ModelFindings() if kind.findings is ModelFindings else "nothing was released"
-    print()
-    _say("Joined:", [describe_participation(report)])
-    _say("Learned:", str(findings_of(report) or unscored).split("\n"))
-    _say("Promised:", [part for line in describe_cost(report) for part in textwrap.wrap(line, 88)])
-    _say("Saved:", [f"{', '.join(files)} and {last}"])
+    show_results(report, Layout(out).results(study or federation))
     return report
-
-
-def _say(heading: str, lines: list[str]) -> None:
-    print(f"{heading:10}" + f"\n{'':10}".join(lines))

@@ -92,7 +92,7 @@ class Aggregator:
 
     @property
     def finished(self) -> bool:
-        return self._finish is not None
+        return self._finish is not None and not self._finish.finish.stays
 
     @property
     def round(self) -> int:
@@ -137,8 +137,13 @@ class Aggregator:
                 self._open(order.open)
             case "finish":
                 self._finish = order
+                if order.finish.stays:
+                    self._replace_query(Query())
                 for link in self.links.values():
                     link.outbox.send(Slot.FINISH, order)
+            case "news":
+                for link in self.links.values():
+                    link.outbox.send(Slot.NEWS, order)
             case _:
                 raise ProtocolError("it sent an order that is not for an aggregator")
 
@@ -151,14 +156,17 @@ class Aggregator:
         self._finish = None
         if query == self._query.header:
             return
+        self._replace_query(query)
+        if self._query.complete:
+            self._fan_out()
+
+    def _replace_query(self, query: Query) -> None:
         self.uplink.drop_from(Slot.QUERY)
         for link in self.links.values():
             link.ready, link.refusal, link.reports = False, None, 0
             link.outbox.drop_from(Slot.QUERY)
         self._query, self._collection = IncomingQuery(Query()), None  # frees the room first
         self._query = IncomingQuery(query)
-        if self._query.complete:
-            self._fan_out()
 
     def _fan_out(self) -> None:
         self._awaited = set(self.links)

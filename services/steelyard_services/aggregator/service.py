@@ -20,8 +20,10 @@ from steelyard.runtime.process import (
     serving_health,
 )
 from steelyard.runtime.stopping import Stop
-from steelyard.wire.certificates import CLOUD, silos_in
+from steelyard.wire.certificates import CLOUD, Member, silos_in
+from steelyard.wire.desk import DeskLine, desk_handler
 from steelyard.wire.links import listening, stay_attached
+from steelyard.wire.v1.desk_pb2 import Reply, Request
 from steelyard_services.aggregator.machine import Aggregator
 
 log = logging.getLogger(__name__)
@@ -38,8 +40,15 @@ async def serve_aggregator(bundle: Bundle, options: Options, stop: Stop) -> None
     serve_metrics(options, lambda: _metrics(aggregator, renewal))
     silos = silos_in(federation, member.region)
     spoke = LoggingSpoke(aggregator, place)
+    cloud_desk = DeskLine(cloud_address, renewal.credentials, federation, CLOUD)
+
+    async def pass_on(caller: Member, request: Request) -> Reply:
+        request.silo = caller.silo
+        return await asyncio.to_thread(cloud_desk, request)
+
+    desks = [] if federation.task else [desk_handler(federation, silos, pass_on)]
     async with (
-        listening(address, renewal.credentials, federation, silos, aggregator),
+        listening(address, renewal.credentials, federation, silos, aggregator, *desks),
         serving_health(options, lambda: not aggregator.uplink.closed),
         stay_attached(cloud_address, renewal.credentials, federation, CLOUD, spoke),
     ):

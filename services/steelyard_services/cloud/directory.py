@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,6 +96,18 @@ class Directory:
         self.refusals: Counter[tuple[str, int]] = Counter()
         self.arrivals = 0
         """How often a silo has come online."""
+        self.outside: Collection[str] = ()
+        """The silos that have not approved the study, or have withdrawn."""
+
+    def take_over(self, other: "Directory") -> None:
+        """Its links stay up from one study to the next, so their members say no Hello again."""
+        self.links, self.hellos = dict(other.links), dict(other.hellos)
+        for name, silo in self.silos.items():
+            known = other.silos[name]
+            silo.key, silo.signature = known.key, known.signature
+            silo.lost_at = None if known.online else silo.lost_at
+        for ours, theirs in zip(self.spent.values(), other.spent.values(), strict=True):
+            np.maximum(ours, theirs, out=ours)
 
     def used(self, pool: Pool) -> Float64:
         """What planning goes by."""
@@ -187,6 +200,6 @@ class Directory:
 
     def _learn_refusal(self, silo: Presence, member: Member, pool: Pool) -> None:
         subject, reason = member.refusal.subject, member.refusal.reason
-        if subject and subject != silo.refused:
+        if subject and subject != silo.refused and silo.name not in self.outside:
             self.refusals[pool.name, reason if reason in REASONS else 0] += 1
         silo.refused, silo.reason = subject, reason

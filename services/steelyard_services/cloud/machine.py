@@ -24,7 +24,7 @@ from steelyard_services.cloud.directory import Directory
 from steelyard_services.cloud.participation import Participation
 from steelyard_services.cloud.pool_round import TOO_FEW, PoolRound, RoundSetting, Step
 from steelyard_services.cloud.report import describe_round
-from steelyard_services.cloud.roster import CAME_LATE, KEEPING_PACE, UNFINISHED
+from steelyard_services.cloud.roster import CAME_LATE, KEEPING_PACE, OUTSIDE, UNFINISHED
 
 _FIRST_COMPLAINT_SECONDS = 20
 _COMPLAINT_SECONDS = 60
@@ -74,6 +74,8 @@ class Cloud:
         self.pools: dict[str, PoolRound] = {}
         """The round under way; empty between rounds."""
         self.out_of_budget = False
+        self.stays = False
+        """Whether other studies follow, so that no member should leave at the end."""
         self.received_bytes: Counter[str] = Counter()
         self.spoiled_sums: Counter[str] = Counter()
         self.round_started = self._next_round = self._next_complaint = clock()
@@ -111,9 +113,12 @@ class Cloud:
         self.tick()
 
     @property
+    def is_paying(self) -> bool:
+        return any(pool_round.step is Step.OPEN for pool_round in self.pools.values())
+
+    @property
     def is_settled(self) -> bool:
-        paying = any(pool_round.step is Step.OPEN for pool_round in self.pools.values())
-        return self._stop_by is not None and (not paying or self._clock() >= self._stop_by)
+        return self._stop_by is not None and (not self.is_paying or self._clock() >= self._stop_by)
 
     def attach(self, peer: str, hello: Hello, outbox: Outbox) -> None:
         self.directory.attach(peer, hello, outbox, self._clock())
@@ -181,7 +186,7 @@ class Cloud:
         """Whether the round cannot go on, and silos' refusals are the only reason."""
         rounds = [r for r in self.pools.values() if r.step is not Step.DONE]
         causes = {cause for r in rounds for cause in r.absences.by_cause}
-        causes -= {TOO_FEW, KEEPING_PACE, CAME_LATE}
+        causes -= {TOO_FEW, KEEPING_PACE, CAME_LATE, OUTSIDE}
         return bool(causes) and all(r.stalled for r in rounds) and causes <= set(REASONS.values())
 
     @property
@@ -243,7 +248,8 @@ class Cloud:
             log.warning("round %d waits for %s", self.coordinator.rounds_done + 1, self.waiting_for)
 
     def _bid_farewell(self, region: str) -> None:
-        self.directory.links[region].send(Slot.FINISH, Order(finish=Finish(run=self.journal.run)))
+        finish = Finish(run=self.journal.run, stays=self.stays)
+        self.directory.links[region].send(Slot.FINISH, Order(finish=finish))
         self._untold.discard(region)
 
     def _round_of(self, region: str) -> PoolRound | None:
@@ -290,6 +296,8 @@ class Cloud:
 
     def _explain(self, pool_round: PoolRound) -> None:
         name, number = pool_round.pool.name, pool_round.query.round
+        if pool_round.absences.count(OUTSIDE) == len(pool_round.pool.silos):
+            return
         if pool_round.failure:
             log.warning("pool %s is not in round %d: %s", name, number, pool_round.failure)
         elif pool_round.left_out and pool_round.left_out != self._left_out.get(name):

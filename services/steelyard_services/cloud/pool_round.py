@@ -21,7 +21,7 @@ from steelyard.wire.streaming import RunningSum, Slot, chunk_frames, framed_size
 from steelyard.wire.v1.round_pb2 import Chunk, Collect, Open, Order, Upload
 from steelyard_services.cloud.absences import Absences, some
 from steelyard_services.cloud.directory import Directory, Presence
-from steelyard_services.cloud.roster import OUT_OF_BUDGET, PAID_BEFORE, RosterChoice
+from steelyard_services.cloud.roster import OUT_OF_BUDGET, OUTSIDE, PAID_BEFORE, RosterChoice
 
 MAX_ATTEMPTS = 10
 TOO_FEW = "ready, but nobody pays until enough of the federation's weight is there"
@@ -96,7 +96,7 @@ class PoolRound:
 
     @property
     def is_out_of_budget(self) -> bool:
-        return self.absences.count(OUT_OF_BUDGET) == len(self._silos)
+        return sum(map(self.absences.count, (OUT_OF_BUDGET, OUTSIDE))) == len(self._silos)
 
     @property
     def upload_bytes(self) -> int | None:

@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from steelyard.core.files import replacing, write_file
-from steelyard.membership.bundle import REPORT, RESULTS
-from steelyard.report.page import MOST_ROUNDS, PAGE, render_page
+from steelyard.membership.bundle import PAGE, REPORT, RESULTS
+from steelyard.report.page import MOST_ROUNDS, render_page
 from steelyard.report.wording import describe_cost
 from steelyard.studies.kinds import findings_of
 from steelyard_services.cloud.history import Entry
@@ -19,8 +19,8 @@ _ENTRIES_A_ROUND, _ENTRIES_A_SECOND = 64, 256
 
 
 class Publisher:
-    def __init__(self, cloud: Cloud, out: Path) -> None:
-        self._cloud, self._out = cloud, out
+    def __init__(self, cloud: Cloud, out: Path, is_rehearsal: bool) -> None:
+        self._cloud, self._out, self._is_rehearsal = cloud, out, is_rehearsal
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         self._reported = 0, time.monotonic()
         """The rounds in the report on disk, and when it was written."""
@@ -29,7 +29,7 @@ class Publisher:
 
     def publish_report(self, status: str = "running") -> Entry:
         cloud = self._cloud
-        report = {"files": self._files} | build_report(
+        report = {"files": self._files, "rehearsal": self._is_rehearsal} | build_report(
             cloud.directory,
             cloud.history,
             cloud.participation,

@@ -85,7 +85,6 @@ def build_report(
         "participation": participation.summary(len(history)),
         "result": (found := coordinator.result()) and found.model_dump(mode="json"),
         "public_rows": coordinator.public_rows,
-        "rehearsal": bool(federation.task and federation.task.prepared),
         "accuracy": history.last.get("accuracy"),
         "score_name": task.score_name if (task := federation.training_task) else "accuracy",
         "epsilon": epsilon_spent(directory),

@@ -16,6 +16,7 @@ OUT_OF_BUDGET = REASONS[Reason.BUDGET]
 KEEPING_PACE = "it has less budget left than its peers, and sits out until it can keep their pace"
 UNFINISHED = "it keeps its budget for another run, which is unfinished (--afresh gives that up)"
 CAME_LATE = "it missed the first round, and this study keeps to the same rows throughout"
+OUTSIDE = "it has not approved the study, or has withdrawn"
 PAID_BEFORE = REASONS[Reason.REPEAT]
 
 
@@ -45,7 +46,9 @@ class RosterChoice:
         kept = self._coordinator.roster_of(pool)
         members = None if kept is None else set(kept.tolist())
         for position, silo in enumerate(self._directory.by_pool[pool]):
-            if members is not None and position not in members:
+            if silo.name in self._directory.outside:
+                causes[position] = OUTSIDE
+            elif members is not None and position not in members:
                 causes[position] = CAME_LATE
             elif cause := self._exclusion(silo):
                 causes[position] = cause
@@ -60,10 +63,11 @@ class RosterChoice:
             np.array(ready, np.intp),
             self._directory.used(pool),
             self._coordinator.rounds_left,
-            [position for position, cause in causes.items() if cause == OUT_OF_BUDGET],
+            [position for position, cause in causes.items() if cause in (OUT_OF_BUDGET, OUTSIDE)],
             kept,
         )
-        causes |= dict.fromkeys(lineup.exhausted.tolist(), OUT_OF_BUDGET)
+        broke = (at for at in lineup.exhausted.tolist() if causes.get(at) != OUTSIDE)
+        causes |= dict.fromkeys(broke, OUT_OF_BUDGET)
         causes |= dict.fromkeys(lineup.lagging.tolist(), KEEPING_PACE)
         absences = Absences()
         for position, cause in causes.items():

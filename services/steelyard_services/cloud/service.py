@@ -51,7 +51,7 @@ async def serve_cloud(
         digest, coordinator = study_digest(federation, bundle.folder), study.coordinator(topology)
         store, receipts = Store(out, topology, digest), ReceiptStore(bundle.folder / RECEIPTS)
         cloud = Cloud(coordinator, digest, store, time.monotonic, options.afresh, receipts)
-        publisher = Publisher(cloud, out)
+        publisher = Publisher(cloud, out, bool(federation.task and federation.task.prepared))
         place.run, place.round = cloud.journal.run, coordinator.rounds_done
         if cloud.finished:
             log.warning("the run in %s has finished already, so nothing is spent", out)

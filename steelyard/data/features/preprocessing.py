@@ -29,10 +29,10 @@ from steelyard.data.records import (
 )
 from steelyard.data.scaling import Transform, fit_transform
 from steelyard.data.tables.reader import TableReader
+from steelyard.data.tables.table_format import TABLE_SUFFIXES
 
 AnyReader = NpzReader | TableReader | ImageReader | LoaderReader
 
-_TABLES = (".csv", ".tsv", ".txt")
 _KNOTS, _CURVE_WIDTH = 64, 12
 _ROOM, _LEAST_ROOM = {"numbers": 0, "words": 9, "either": 5}, 24
 """For categories that are not listed: what each column adds to the room that all of them share."""
@@ -69,6 +69,14 @@ class Preprocessing(Fitted):
         ):
             return self.width
         return sum(column.kind != "text" for column in self.reader.columns) + self.reader.text_width
+
+    @property
+    def listed(self) -> dict[str, tuple[str, ...]]:
+        """By column of a table: its categories or classes."""
+        if self.reader.kind != "table":
+            return {}
+        found = {own.name: getattr(own, "categories", ()) for own in self.reader.columns}
+        return found | {self.reader.label: getattr(self.labels, "names", ())}
 
     @cached_property
     def meaning(self) -> bytes:
@@ -142,7 +150,7 @@ def choose_reader(settings: TrainingTask, folder: Path, sample: str | None) -> A
         return NpzReader(row_shape=settings.shape or ())
     if settings.label:
         return TableReader.of(settings, settings.label, encoder)
-    if suffix in _TABLES:
+    if suffix in TABLE_SUFFIXES:
         raise InputError(f"task.label: name the column of {sample} that is to be predicted.")
     if encoder is None:
         raise InputError(

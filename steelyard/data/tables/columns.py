@@ -10,7 +10,7 @@ from steelyard.config.task import Column, ColumnKind
 from steelyard.core.arrays import Float32, Indices
 from steelyard.core.errors import InputError
 from steelyard.data import words
-from steelyard.data.records import Fitted, log, quoted
+from steelyard.data.records import Fitted, log, quoted, refuse
 from steelyard.data.scaling import Scale
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Category(Fitted):
         cure = "Correct it, or list the column's `categories` in `task.columns`."
         # Rare categories are to be expected, but a column of nothing else is coded another way.
         if len(unknown) > 20 and not (found >= 0).any():
-            raise InputError(f"{problem}. {cure}")
+            refuse(f"{problem}. {cure}")
         log.warning("%s: read as missing. %s", problem, cure)
         return found
 
@@ -125,10 +125,11 @@ class Surveyed(Fitted):
             found = Category(name=self.name, categories=self.categories).places(table)
             codes = np.where(found < 0, ABSENT, FIRST_WORD + found)
         else:
-            cells, which = table.distinct(self.name)
-            codes = np.array([_hashed(cell) for cell in cells], np.intp)[which]
             if self.holds == "either":
                 values = read_numbers(table.cells(self.name), table.mark)
+            is_word = ~np.isfinite(values)
+            cells, which = table.take(is_word).distinct(self.name)
+            codes[is_word] = np.array([_hashed(cell) for cell in cells], np.intp)[which]
         is_number = np.isfinite(values)
         if to_learn and (scale := self.scale):
             place = f"{table.source}, column {quoted(self.name)}"

@@ -86,8 +86,8 @@ def _read_text(path: Path, encoding: str) -> str:
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path}: is not {encoding.removesuffix('-sig').upper()} text. Save it as `CSV "
-            "UTF-8`, or name its encoding, such as cp1252 or utf-16, in `task.encoding` (with "
-            "`init`, in --encoding)."
+            "UTF-8`, or name its encoding, such as cp1252 or utf-16, in `task.encoding` (or "
+            "with --encoding)."
         ) from error
 
 

@@ -12,7 +12,7 @@ from steelyard.config.fields import suggest
 from steelyard.config.task import Mark
 from steelyard.core.arrays import Float64, Indices
 from steelyard.core.errors import InputError
-from steelyard.data.records import Array, Bounds, Records, quoted, tolerate
+from steelyard.data.records import Array, Bounds, Records, quoted, refuse, tolerate
 from steelyard.data.tables import numbers
 from steelyard.data.tables.csv_file import Sheet
 from steelyard.data.words import name_key
@@ -123,7 +123,7 @@ class Table(Records):
             doubtful = np.flatnonzero(numbers.could_be_thousands(cells, marks))
             settled = self._too_large_for_thousands(cells, scales[name])
             for row in np.setdiff1d(doubtful, settled)[:1]:
-                raise InputError(
+                refuse(
                     f"{self.source}, line {self.sheet.lines[row]}: {quoted(cells[row].as_py())} in "
                     f"column {quoted(name)} could have decimals or thousands. Name the decimal "
                     'mark in `task`, as `decimal: "."` or `decimal: ","`, or save the file with '

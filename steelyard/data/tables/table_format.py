@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from steelyard.data.tables.csv_file import Sheet
     from steelyard.data.tables.table import Table
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
 
 @dataclass(frozen=True)
 class TableFormat:

@@ -49,6 +49,14 @@ class EvaluationData(Dataset):
         return self.recipe.preprocessing.meaning
 
     @property
+    def listed(self) -> dict[str, tuple[str, ...]]:
+        return self.recipe.preprocessing.listed
+
+    @property
+    def has_encoder(self) -> bool:
+        return bool(getattr(self.recipe.preprocessing.reader, "encoder", None))
+
+    @property
     def table_format(self) -> TableFormat | None:
         reader, task = self.recipe.preprocessing.reader, self.task
         if reader.kind != "table":

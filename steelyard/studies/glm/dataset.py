@@ -44,6 +44,13 @@ class RegressionData(ColumnData):
         content = [self.task.model_dump(include=keys), self.task.pairs, self._classes]
         return digest("glm", json.dumps(content, sort_keys=True))
 
+    @property
+    def listed(self) -> dict[str, tuple[str, ...]]:
+        is_logistic = self.task.family == "logistic"
+        return super().listed | (
+            {str(self.task.label): tuple(self._classes)} if is_logistic else {}
+        )
+
     def values(self, table: "Table") -> Float64:
         task = self.task
         columns = [read_column(table, name, task.columns[name]) for name in sorted(task.columns)]

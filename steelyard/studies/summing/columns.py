@@ -15,7 +15,7 @@ from steelyard.core.digest import digest
 from steelyard.core.errors import InputError
 from steelyard.data import words
 from steelyard.data.dataset import NO_DATA, Dataset
-from steelyard.data.records import Array, Examples, Records, log, quoted, tolerate
+from steelyard.data.records import Array, Examples, Records, log, quoted, refuse, tolerate
 from steelyard.data.scaling import Scale
 from steelyard.data.tables.table_format import TableFormat
 
@@ -45,6 +45,12 @@ class ColumnData(Dataset):
     def meaning(self) -> bytes:
         content = {name: column.model_dump() for name, column in self.columns.items()}
         return digest("columns", json.dumps(content))
+
+    @property
+    def listed(self) -> dict[str, tuple[str, ...]]:
+        found = {name: own.categories or () for name, own in self.columns.items()}
+        event = getattr(self.task, "event", None)
+        return found | ({event: tuple(_EVENTS)} if event else {})
 
     @property
     def table_format(self) -> TableFormat:
@@ -116,6 +122,6 @@ def _categories(table: "Table", name: str, categories: tuple[str, ...]) -> Float
             f"{len(table):,} rows)"
         )
         if len(unknown) > 20 and not (found >= 0).any():
-            raise InputError(f"{problem}. Correct it, or list it.")
+            refuse(f"{problem}. Correct it, or list it.")
         log.warning("%s: counted as missing.", problem)
     return np.where(found < 0, np.nan, found)

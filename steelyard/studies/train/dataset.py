@@ -69,6 +69,14 @@ class TrainingData(Dataset):
         return self.shared.preprocessing.meaning
 
     @property
+    def listed(self) -> dict[str, tuple[str, ...]]:
+        return self.shared.preprocessing.listed
+
+    @property
+    def has_encoder(self) -> bool:
+        return bool(self.settings.encoder)
+
+    @property
     def holdout(self) -> float:
         settings = self.settings
         if settings.holdout is not None:

@@ -67,6 +67,7 @@ class Order(_message.Message):
     OPEN_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
     RECEIPTS_FIELD_NUMBER: _builtins.int
+    NEWS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def chunk(self) -> Global___Chunk: ...
     @_builtins.property
@@ -85,6 +86,8 @@ class Order(_message.Message):
     def finish(self) -> Global___Finish: ...
     @_builtins.property
     def receipts(self) -> Global___Receipts: ...
+    @_builtins.property
+    def news(self) -> Global___News: ...
     def __init__(
         self,
         *,
@@ -95,12 +98,13 @@ class Order(_message.Message):
         open: Global___Open | None = ...,
         finish: Global___Finish | None = ...,
         receipts: Global___Receipts | None = ...,
+        news: Global___News | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "collect", b"collect", "finish", b"finish", "kind", b"kind", "open", b"open", "query", b"query", "receipts", b"receipts", "upload", b"upload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "collect", b"collect", "finish", b"finish", "kind", b"kind", "news", b"news", "open", b"open", "query", b"query", "receipts", b"receipts", "upload", b"upload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "collect", b"collect", "finish", b"finish", "kind", b"kind", "open", b"open", "query", b"query", "receipts", b"receipts", "upload", b"upload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "collect", b"collect", "finish", b"finish", "kind", b"kind", "news", b"news", "open", b"open", "query", b"query", "receipts", b"receipts", "upload", b"upload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["chunk", "query", "collect", "upload", "open", "finish", "receipts"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["chunk", "query", "collect", "upload", "open", "finish", "receipts", "news"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -614,16 +618,37 @@ class Finish(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
+    STAYS_FIELD_NUMBER: _builtins.int
     run: _builtins.bytes
+    stays: _builtins.bool
+    """the cloud of a standing federation does"""
     def __init__(
         self,
         *,
         run: _builtins.bytes = ...,
+        stays: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "stays", b"stays"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
+
+@_typing.final
+class News(_message.Message):
+    """A study has been asked for, or has begun or ended. The silo looks at the desk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___News: _TypeAlias = News  # noqa: Y015

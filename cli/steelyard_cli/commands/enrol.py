@@ -1,0 +1,46 @@
+import argparse
+from pathlib import Path
+
+from steelyard.config.loading import render_section, validate_section
+from steelyard.core.errors import InputError
+from steelyard.core.files import write_file
+from steelyard.membership.bundle import slug
+from steelyard.membership.letters import Application, apply
+from steelyard_cli.joining import add_folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", help="the organisation's, and its silo's")
+    add("--data", metavar="PATH", help="it runs a silo, on this table or other data")
+    add("--rows", type=int, help="the most that it will hold. This is public: round it up")
+    add("--people", type=int, help="in place of --rows, under `unit: person`")
+    add("--epsilon", type=float, help="the silo's own budget, in place of the federation's")
+    add("--region", default="main", help="of its silo and its aggregator; default: %(default)s")
+    add("--cloud", metavar="HOST:PORT", help="it runs the cloud, at this address")
+    add(
+        "--aggregator", metavar="HOST:PORT", help="it runs its region's aggregator, at this address"
+    )
+    add("--analyst", metavar="NAME", help="it has an analyst, who submits studies")
+    add_folder(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    given = {
+        key: getattr(args, key) for key in ("name", "region", "cloud", "aggregator", "analyst")
+    }
+    silo = {
+        key: own
+        for key in ("data", "rows", "people", "epsilon")
+        if (own := getattr(args, key)) is not None
+    }
+    if silo and not (args.data and Path(args.data).exists()):
+        raise InputError(f"--data: a silo needs its data, and there is none at {args.data}.")
+    given |= {"silo": {"name": args.name} | silo} if silo else {}
+    application = apply(args.folder, validate_section(Application, given, "options"))
+    path = args.folder / f"{slug(application.name)}.request"
+    write_file(path, render_section(application))
+    print(
+        f"The folders {', '.join(application.requests)} hold keys, which must stay private.\n"
+        f"Send {path} to the organiser. It is public, and stays good for every renewal."
+    )

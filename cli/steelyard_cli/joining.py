@@ -1,0 +1,66 @@
+"""Taking in the organiser's file, which `join` does, and `admit` for the organiser's own."""
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from steelyard.config import Federation
+from steelyard.membership.bundle import Bundle
+from steelyard.membership.letters import Welcome, examine, unpack
+from steelyard_cli.asking import confirm
+from steelyard_cli.reading import reading_of
+
+
+def add_folder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path(),
+        metavar="DIR",
+        help="the organisation's; default: this one",
+    )
+
+
+def join(letter: Welcome, args: argparse.Namespace) -> None:
+    from steelyard.standing import consenting
+
+    federation, silo = examine(args.folder, letter), Bundle(args.folder / "silo")
+    print(_terms(federation))
+    confirm("Has every member the same fingerprint, and do you agree to these terms?", args)
+    unpack(args.folder, letter)
+    if "silo" in letter.certificates:
+        agree = consenting.consent if silo.ledger_path.exists() else consenting.create
+        with redirect_stdout(sys.stderr):  # whatever a task's own code prints
+            said = agree(silo, reading_of(args))
+        print(*said, sep="\n")
+    print("Next: steelyard serve")
+
+
+def _terms(federation: Federation) -> str:
+    from steelyard.standing.terms import under_headings
+
+    privacy = federation.privacy
+    silos = [
+        (
+            "Region",
+            f"{region}: "
+            + ", ".join(
+                f"{own.name} (epsilon {own.epsilon or privacy.epsilon:g})"
+                for own in map(federation.silos.__getitem__, federation.silo_names(region))
+            ),
+        )
+        for region in federation.regions
+    ]
+    unit = privacy.unit + (f" (by {privacy.person})" if privacy.person else "")
+    pools = privacy.pools if isinstance(privacy.pools, str) else str(list(map(list, privacy.pools)))
+    lines = [
+        ("Name", federation.name),
+        *silos,
+        ("Analysts", ", ".join(own.name for own in federation.analysts) or "none"),
+        ("Privacy", f"unit {unit}, adjacency {privacy.adjacency}, delta {privacy.delta:g}"),
+        ("Trust", f"{privacy.colluders} of a silo's own pool may cheat; pools: {pools}"),
+        *[("Task", "the file has one, which this approves too")] * bool(federation.task),
+        ("Compare", f"fingerprint {federation.fingerprint.hex()}"),
+    ]
+    return under_headings(lines)

@@ -1,0 +1,24 @@
+"""The options that say how a silo's own table is read, where no task does."""
+
+import argparse
+
+from steelyard.config.loading import validate_section
+from steelyard.config.task import BaseTask
+
+
+def listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",")]
+
+
+def add_reading(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group("how the data is read")
+    add = group.add_argument
+    add("--header", type=listed, metavar="A,B,C", help="for a table that has no header row")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    add("--encoding", help="of a table that is not UTF-8")
+    return group
+
+
+def reading_of(args: argparse.Namespace) -> BaseTask:
+    given = {key: own for key in ("header", "decimal", "encoding") if (own := getattr(args, key))}
+    return validate_section(BaseTask, given, "options")

@@ -1,0 +1,50 @@
+"""A study's results, as Python callers get them."""
+
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from steelyard.config import Federation
+from steelyard.membership.bundle import MODEL
+from steelyard.report.wording import describe_cost
+from steelyard.studies.kinds import findings_of
+from steelyard.studies.results.findings import Findings
+
+if TYPE_CHECKING:
+    from steelyard.studies.train.model.prediction import FittedRegression, TrainedModel
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run."""
+
+    out: Path
+    accuracy: float | None
+    """On the public test rows, or else privately on held-out ones. R^2 under regression."""
+    epsilon: float
+    """The most that any silo spent."""
+    report: dict[str, Any] = field(repr=False)
+    """The content of `report.json`."""
+    federation: Federation = field(repr=False)
+    folder: Path = field(repr=False)
+
+    @property
+    def result(self) -> Findings | None:
+        """What the study found, as typed values. It prints as a table, in a notebook too."""
+        return findings_of(self.report)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """A model's, by name, but for those that noise drowns. `result` has their intervals."""
+        found = (self.report["result"] or {}).get("scores", {})
+        return {name: own["value"] for name, own in found.items() if own["value"] is not None}
+
+    def _repr_html_(self) -> str:
+        cost = escape(" ".join(describe_cost(self.report)))
+        return f"{found._repr_html_() if (found := self.result) else ''}<p>Privacy: {cost}</p>"
+
+    def load_model(self) -> "TrainedModel | FittedRegression":
+        from steelyard.studies.train.model.prediction import load_model
+
+        return load_model(self.out / MODEL, self.federation, folder=self.folder)

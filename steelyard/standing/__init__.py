@@ -1,0 +1,1 @@
+"""A federation that stays up: studies are asked for, approved and collected."""
