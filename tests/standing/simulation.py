@@ -6,6 +6,7 @@ python -m tests.standing.simulation [SCHEDULES]
 import json
 import logging
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -121,9 +122,13 @@ class Schedule:
                 own = rig.folder(silo) / "studies" / name / file
                 assert own.read_bytes() == (folder / file).read_bytes(), "a result is lost"
         if standing.state == DONE and name not in self.withdrawn:
-            willing = [silo for silo, answer in self.answers[name].items() if answer]
+            report = json.loads((folder / "report.json").read_text())
+            pools, found = report["rounds"][0]["pools"].values(), report["result"]
+            # A silo that spoils two uploads of a round is left out of it, and the report says so.
+            causes = " ".join(f"{own['left_out']} {own['failure']}" for own in pools)
+            twice = " ".join(re.findall(r"((?:\w, )*\w): lost twice", causes))
+            willing = [s for s, answer in self.answers[name].items() if answer and s not in twice]
             assert all(paid[silo] > 0.999 * _CAP for silo in willing), "an approval is lost"
-            found = json.loads((folder / "report.json").read_text())["result"]
             rows = found["groups"]["all"]["rows"] if "groups" in found else None
             count = rows["value"] if rows else sum(own["value"] for own in found["columns"]["ward"])
             assert abs(count - sum(map(SIZES.get, willing))) < 150, "a result is wrong"

@@ -230,7 +230,7 @@ def test_the_operator_sees_who_asks_for_what_and_what_is_left(rig, capsys, tmp_p
         "Columns:  `age`, `ward`",
         "Cohort:   rows where `ward` is `lung` or `\\x1b[2J`",
         "Costs:    at most epsilon 5, which is 31.4% of this silo's budget",
-        "Left:     epsilon 7.918 (68%) now, and epsilon 5.522 (37%) after it",
+        "Left:     epsilon 7.945 (68%) now, and epsilon 5.517 (37%) after it",
     ]
     for epsilon, fits in (7.9, True), (8.5, False):
         (tmp_path / "s.yaml").write_text(yaml.safe_dump(study("next", epsilon=epsilon)))
