@@ -11,6 +11,7 @@ import numpy as np
 from steelyard.config.topology import Topology
 from steelyard.core.errors import InputError
 from steelyard.core.ledger_file import read_statement
+from steelyard.data.features.learned import Learned
 from steelyard.data.seal_history import SealHistory
 from steelyard.membership.bundle import Bundle
 from steelyard.simulation.run import LoneRun, alone
@@ -43,6 +44,8 @@ def score_at_silo(silo: Bundle, path: Path) -> Comparison:
         raise InputError(f"{silo.folder}: none of its held-out slots has a row.")
 
     learned = recipe.preprocessing.learned
+    if task.preprocessing and not (learned or task.preprocessing.transform):
+        learned = Learned(components=recipe.preprocessing.transform)
     module = rebuild(path, recipe, tensors, federation.training_task, silo.folder).module
     shared = evaluate(
         task, module, fit_rows(with_learned(scored, learned) if learned else scored, module)

@@ -19,6 +19,9 @@ from steelyard.planning.pacing import even_allowances
 from steelyard.studies.release import Estimate, Release
 from steelyard.studies.results.findings import Findings
 
+FIRST_FORMAT = "format 1"
+"""A key of the state of a run that has not been saved since it was migrated."""
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -23,6 +23,7 @@ from steelyard.core.errors import InputError, StorageError
 from steelyard.core.files import write_file
 from steelyard.core.pool import Pool
 from steelyard.planning.forecast import planned_rounds
+from steelyard.studies.coordinator import FIRST_FORMAT
 from steelyard.wire.orders import read_upload
 from steelyard.wire.v1.round_pb2 import Upload
 from steelyard_services.cloud.history import History
@@ -137,6 +138,7 @@ class Store:
         for pool in topology.pools:
             size = len(pool.silos)
             state[state_key(pool.name)] = np.full(size, released[pool.name] / size)
+        state[FIRST_FORMAT] = np.ones(1)
         # Its default was 10 rounds under every unit, and a run that had them all stays finished.
         finished = len(history) == (topology.federation.training.rounds or 10)
         checkpoint = Checkpoint(

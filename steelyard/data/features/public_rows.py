@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from steelyard.config.task import TrainingTask
+from steelyard.core.arrays import Float64
 from steelyard.core.errors import InputError
 from steelyard.core.files import read_file
 from steelyard.data.cohort import in_cohort
@@ -59,6 +60,18 @@ class Shared:
         fitted = fit_preprocessing(self.settings, self.reader, self._labels, public, self._whiten)
         aside = self._parts["aside"] if self.settings.public_share else None
         return fitted.model_copy(update={"made_public": len(aside or ())})
+
+    @property
+    def whitening(self) -> Float64 | None:
+        """What it has multiplied each component by. A provisioned bundle keeps what it had."""
+        if self.settings.prepared or not (self._whiten and self.settings.components):
+            return None
+        public = next(iter(self.public), None)
+        plain = fit_preprocessing(self.settings, self.reader, self._labels, public, False).transform
+        if not (plain and (own := self.preprocessing.transform)):
+            return None
+        lengths = [np.linalg.norm(np.array(one.projection), axis=0) for one in (own, plain)]
+        return np.asarray(lengths[0] / lengths[1])
 
     @cached_property
     def test(self) -> Examples | None:

@@ -35,7 +35,7 @@ class TrainingData(Dataset):
         if not (sample or settings.prepared or (settings.train and settings.model not in HEADS)):
             raise InputError(NO_DATA)
         self._refuse_private_as_public()
-        whiten = not federation.unit.is_whole_silo
+        whiten = settings.model in HEADS and not federation.unit.is_whole_silo
         self.shared = open_public_rows(settings, folder, sample, federation.unit.id_column, whiten)
 
     @property

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steelyard.config import Federation
+from steelyard.config.task import HEADS
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Float32, Float64
 from steelyard.core.errors import InputError
@@ -19,12 +21,14 @@ from steelyard.data.features.learned import Learned
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.records import PUBLIC_CURE
 from steelyard.data.tables.columns import LARGEST
+from steelyard.data.tables.reader import TableReader
 from steelyard.planning.forecast import planned_rounds
 from steelyard.studies.release import Sum
 from steelyard.studies.scoring.cards import scorecard_for
 from steelyard.studies.scoring.scorecard import Scorecard
 from steelyard.studies.summing import magnitudes
 from steelyard.studies.summing.steps import Step, spans_of
+from steelyard.studies.train.survey.centring import Centring
 from steelyard.studies.train.survey.columns import ColumnSurvey
 from steelyard.studies.train.survey.components import ComponentSurvey
 from steelyard.studies.train.survey.stage import Stage
@@ -34,6 +38,7 @@ _SHARPNESS = 150
 _LEAST_COST, _USUAL_COST, _MOST_COST = 0.01, 0.06, 0.2
 """Of the study's mu^2, for one step. It passes the usual only where it would fail otherwise."""
 _COMPONENTS_COST = 0.05
+_CENTRING_SHARPNESS, _CENTRING_COST = 60, 0.1
 
 
 class Asked(NamedTuple):
@@ -70,6 +75,12 @@ class Design:
                 self._add(ColumnSurvey(own, shape, unscaled, sharpness), cost)
             if shape.components:
                 self._add(ComponentSurvey(shape.width, shape.components), _COMPONENTS_COST)
+        elif preprocessing and (reader := _to_centre(topology.federation, preprocessing)):
+            stage = Centring(reader)
+            whole = topology.slots / self._noise(stage.noise_factor, 1)
+            cost = min(max((_CENTRING_SHARPNESS / whole) ** 2, _LEAST_COST), _CENTRING_COST)
+            if whole * math.sqrt(cost) > magnitudes.ENOUGH / 2:
+                self._add(stage, cost)
 
     @property
     def is_plain(self) -> bool:
@@ -187,6 +198,16 @@ class Design:
         self.places += [(len(self.stages), at) for at in range(len(stage.steps))]
         self.stages.append(stage)
         self.survey += [step._replace(cost=step.cost * cost) for step in stage.steps]
+
+
+def _to_centre(federation: Federation, fitted: Preprocessing) -> TableReader | None:
+    """A table whose numbers have only their declared ranges to go by, under the usual settings."""
+    task, reader = federation.training_task, fitted.reader
+    if not (task and task.model in HEADS and federation.calibrates and reader.kind == "table"):
+        return None
+    kinds = {column.kind for column in reader.columns}
+    is_plain = not (fitted.public_rows or task.scaling or "text" in kinds)
+    return reader if is_plain and "number" in kinds else None
 
 
 def held_out(holdout: float, slots: int) -> int:

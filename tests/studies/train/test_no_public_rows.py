@@ -131,3 +131,39 @@ def test_a_narrow_column_far_from_zero_is_not_lost(tmp_path, model):
     _, fitted = trained(tmp_path, rows, ILL | {"columns": ["year", "age"], "model": model})
     found = metrics.roc_auc_score(rows.ill, predicted(tmp_path, fitted, rows).probabilities[:, 1])
     assert found > metrics.roc_auc_score(rows.ill, rows.year / 2.6 + rows.age / 12) - 0.01
+
+
+def off_centre(count, seed=0):
+    """Counts that are mostly near the low end of their ranges, as visits and doses are."""
+    rng, rows = np.random.default_rng(seed), cohort(count, seed)
+    counts = {f"n{place}": rng.poisson(2, count) for place in range(12)}
+    ill = 1 * (rng.logistic(size=count) < counts["n0"] / 2 - 3)
+    return rows.assign(**counts, ill=ill), ILL | {
+        "columns": {name: {"range": [0, 40]} for name in counts}
+    }
+
+
+def test_values_at_one_end_of_their_ranges_are_learned_from(tmp_path):
+    found, model = trained(tmp_path, *off_centre(20_000))
+    new = off_centre(8000, seed=1)[0]
+    risks = predicted(tmp_path, model, new).probabilities[:, 1]
+    assert metrics.roc_auc_score(new.ill, risks) > metrics.roc_auc_score(new.ill, new.n0) - 0.02
+    assert risks.mean() == pytest.approx(new.ill.mean(), rel=0.1)
+    assert covers(found.scores["log_loss"], metrics.log_loss(new.ill, risks))
+
+
+@pytest.mark.parametrize("done", [3, 40])
+def test_a_run_that_began_without_centring_goes_on_without_it(tmp_path, monkeypatch, done):
+    content = federation(tmp_path, *off_centre(5000))
+    with monkeypatch.context() as patch:
+        patch.setattr("steelyard.studies.train.design._to_centre", lambda *_: None)
+        _, old, rounds = started(tmp_path, content)
+        for _ in range(done):
+            rounds.step()
+    for _ in range(2):  # The second restart reads what the first one saved.
+        new = started(tmp_path, content)[1]
+        new.restore(old.state())
+        assert (new.rounds_done, new.rounds, len(new.costs)) == (done, 40, 40)
+        assert set(new.learned.components.gain) == {1}
+        assert set(new.learned.components.mean) == {0}
+        old = new

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import torch
 
 from steelyard.config.topology import Topology
 from steelyard.data.scaling import WHITENING, fit_transform
+from steelyard.studies.coordinator import FIRST_FORMAT
 from steelyard.studies.train.dataset import TrainingData
 from steelyard.studies.train.defaults import expected_sigma
+from steelyard.studies.train.server.scoring import CloudCoordinator
 from steelyard.studies.train.server.server_step import ServerStep
 from tests.harness import federation_of
 
@@ -69,3 +72,20 @@ def test_only_the_first_layer_of_a_network_is_paced():
 @pytest.mark.parametrize(("unit", "training"), [("silo", None), ("record", {"server_rate": 2})])
 def test_whole_silos_and_fixed_rates_are_not_paced(unit, training):
     assert first_step(20, training, unit=unit, epsilon=0.1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_a_model_of_format_1_gives_the_outputs_that_it_gave(tmp_path, model):
+    public = falling(200).astype(np.float32)
+    np.savez(tmp_path / "rows.npz", train_x=public, train_y=np.arange(200) % 2)
+    task = {"public": "rows.npz", "data": "rows.npz", "components": 4, "model": model}
+    topology = Topology(federation_of(SILOS, unit="record").changed(task=task))
+    cloud = CloudCoordinator(topology, tmp_path)
+    weights = np.random.default_rng(0).normal(size=cloud.design.parameters).astype(np.float32)
+    state, outputs = cloud.state() | {"model": weights}, []
+    for whiten, marks in (False, {}), (True, {FIRST_FORMAT: np.ones(1)}):
+        cloud.restore(state | marks)
+        features = fit_transform(public, "overall", 4, whiten).apply(public)
+        outputs.append(cloud.handed_over()(torch.from_numpy(features)).detach().numpy())
+    assert np.allclose(*outputs, atol=1e-3)
+    assert FIRST_FORMAT not in cloud.state()

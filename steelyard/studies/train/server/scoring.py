@@ -1,18 +1,23 @@
 """The cloud's use of torch: the starting model, its scores on public rows, and its file."""
 
 import logging
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from steelyard.config.topology import Topology
+from steelyard.core.arrays import Floats
 from steelyard.data.features.labels import Quantity
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.membership.bundle import MODEL
+from steelyard.studies.coordinator import FIRST_FORMAT
 from steelyard.studies.scoring.findings import ColumnEffect, ModelFindings, Scores
 from steelyard.studies.scoring.quantity_card import in_label_units
+from steelyard.studies.train.dataset import TrainingData
 from steelyard.studies.train.model.building import (
     evaluate,
     open_task,
@@ -60,7 +65,7 @@ class ScoringCoordinator(StagedCoordinator):
     def preprocessing(self) -> Preprocessing | None:
         """With what the survey has found."""
         own = self._task.preprocessing
-        return own.completed(self.learned) if own and own.survey else own
+        return own.completed(self.learned) if own else None
 
     @cached_property
     def test(self) -> Rows | None:
@@ -128,6 +133,16 @@ class CloudCoordinator(ScoringCoordinator):
         # Before round 1, so that a model that cannot be scored has cost nothing.
         if self._test and not self.is_surveying and not self.start:
             log.warning("the model's outputs do not fit the test rows' labels, so it gets no score")
+
+    def restore(self, state: Mapping[str, Floats]) -> None:
+        shared = TrainingData(self.topology.federation, self._folder).shared
+        if FIRST_FORMAT in state and (gains := shared.whitening) is not None:
+            # Its components were not whitened. With this, the first layer gives what it gave.
+            scales, first = np.ones(len(state["model"]), np.float32), next(self.module.parameters())
+            scales[: first.numel()] = np.tile(gains, len(first))
+            models = state.keys() & {"model", "average"}
+            state = {**state, **{key: state[key] / scales for key in models}}
+        super().restore(state)
 
     def save(self, out: Path) -> list[str]:
         if self.is_surveying or not (fitted := self.preprocessing):

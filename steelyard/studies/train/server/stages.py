@@ -35,7 +35,12 @@ class StagedCoordinator(Coordinator):
 
     @property
     def costs(self) -> list[float]:
-        return self.design.costs
+        return self.design.costs[self._skipped :]
+
+    @property
+    def _skipped(self) -> int:
+        """Steps of the survey that were never asked. Their sums are zero."""
+        return sum(not own.values.any() for own in self.sums)
 
     @property
     def length(self) -> int:
@@ -102,7 +107,11 @@ class StagedCoordinator(Coordinator):
         self.training.restore(state)
         keys = (f"survey.{step}" for step in range(len(self.design.survey)))
         self.sums = [Sum.unpacked([_ALL], state[key]) for key in keys if key in state]
-        self.rounds_done = len(self.sums) + self.training.rounds_done
+        if self.training.rounds_done and self.is_surveying:
+            # A run from before features were centred. With no count, they stay as they are.
+            self.sums = [Sum({_ALL: (np.zeros(self.design.survey[0].length), 0.0)})]
+        self.rounds = min(self.rounds, len(self.costs))
+        self.rounds_done = len(self.sums) - self._skipped + self.training.rounds_done
         if self.is_surveying and self.rounds <= len(self.design.survey):
             self.rounds_done = self.rounds
         # A run from before there were held-out slots has trained on all of them.
