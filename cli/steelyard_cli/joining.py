@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from steelyard.config import Federation
+from steelyard.data.records import quoted
 from steelyard.membership.bundle import Bundle
 from steelyard.membership.letters import Welcome, examine, unpack
 from steelyard_cli.asking import confirm
@@ -26,7 +27,9 @@ def join(letter: Welcome, args: argparse.Namespace) -> None:
     from steelyard.standing import consenting
 
     federation, silo = examine(args.folder, letter), Bundle(args.folder / "silo")
-    print(_terms(federation))
+    key = silo.identity.public if "silo" in letter.certificates else None
+    names = (own.name for own in federation.silos.values() if key and own.key == key)
+    print(_terms(federation, next(names, None)))
     confirm("Has every member the same fingerprint, and do you agree to these terms?", args)
     unpack(args.folder, letter)
     if "silo" in letter.certificates:
@@ -37,7 +40,7 @@ def join(letter: Welcome, args: argparse.Namespace) -> None:
     print("Next: steelyard serve")
 
 
-def _terms(federation: Federation) -> str:
+def _terms(federation: Federation, silo: str | None) -> str:
     from steelyard.standing.terms import under_headings
 
     privacy = federation.privacy
@@ -60,7 +63,17 @@ def _terms(federation: Federation) -> str:
         ("Analysts", ", ".join(own.name for own in federation.analysts) or "none"),
         ("Privacy", f"unit {unit}, adjacency {privacy.adjacency}, delta {privacy.delta:g}"),
         ("Trust", f"{privacy.colluders} of a silo's own pool may cheat; pools: {pools}"),
-        *[("Task", "the file has one, which this approves too")] * bool(federation.task),
+        (
+            "Rounds",
+            f"each has {federation.training.deadline:g} s, which bounds how well time is hidden",
+        ),
+        *[("Data", _data(federation, name)) for name in filter(None, [silo])],
         ("Compare", f"fingerprint {federation.fingerprint.hex()}"),
     ]
     return under_headings(lines)
+
+
+def _data(federation: Federation, silo: str) -> str:
+    count, key = federation.declared(silo), federation.privacy.count_key
+    room = f", with room for {count:,} {key}" if count else ""
+    return f"{quoted(federation.silos[silo].data, None)}, from the silo's folder{room}"

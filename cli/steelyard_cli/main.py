@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from steelyard.core.errors import SteelyardError, out_of_resources
+from steelyard.text import printable
 
 INTERRUPTED, READER_LEFT = 130, 141
 
@@ -86,5 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         known = error if isinstance(error, SteelyardError) else out_of_resources(error)
         if known is None:
             raise
-        print(f"steelyard: {known}", file=sys.stderr)
+        # It may quote a study that another member wrote.
+        lines = (printable(line, None) for line in f"steelyard: {known}".split("\n"))
+        print(*lines, sep="\n", file=sys.stderr)
         return known.exit_code

@@ -8,6 +8,7 @@ from steelyard.membership.bundle import PAGE, REPORT, RESULTS
 from steelyard.report.wording import describe_cost, describe_participation
 from steelyard.studies.kinds import KINDS, findings_of
 from steelyard.studies.scoring.findings import ModelFindings
+from steelyard.text import printable
 
 
 def show_results(report: dict[str, Any], results: Path) -> None:
@@ -23,4 +24,4 @@ def show_results(report: dict[str, Any], results: Path) -> None:
 
 
 def _say(heading: str, lines: list[str]) -> None:
-    print(f"{heading:10}" + f"\n{'':10}".join(lines))
+    print(f"{heading:10}" + f"\n{'':10}".join(printable(line, None) for line in lines))

@@ -15,23 +15,26 @@ from steelyard.config.policy import Policy
 from steelyard.core.accounting import mu_for
 from steelyard.core.consent import Approval
 from steelyard.core.errors import InputError, NetworkError, SteelyardError, StorageError
+from steelyard.core.files import InUseError
 from steelyard.core.silo import Silo
 from steelyard.data.sealed_rows import SEALED_ROWS
 from steelyard.data.user_code import forget_code
 from steelyard.membership.bundle import MODEL, POLICY, Bundle
-from steelyard.standing.answering import Books, is_built_in, refuse_unaffordable, seal_for
-from steelyard.standing.collecting import RefusalError, ask, collect
+from steelyard.standing.answering import Books, approving, refuse_unfit
+from steelyard.standing.collecting import RESULT_FILES, RefusalError, ask, collect
 from steelyard.standing.docket import Docket, Entry
 from steelyard.standing.policy import objection
-from steelyard.standing.states import APPROVED, ASKED, OPEN, RUNNING, WITHDRAWN, WORDS, printable
+from steelyard.standing.seating import hiding_size, is_built_in, seal_for
+from steelyard.standing.states import APPROVED, ASKED, OPEN, RUNNING, WITHDRAWN, WORDS
 from steelyard.standing.submission import MOST_OPEN, Asked
 from steelyard.studies.kinds import open_study
+from steelyard.text import printable
 from steelyard.wire.desk import Desk
 from steelyard.wire.v1.desk_pb2 import Answer, Look, Request, Standing
 from steelyard_client.opening import Opener, Work
 
 _RETRY_SECONDS = 1.0
-_COMPLAINT_SECONDS = 60
+_COMPLAINT_SECONDS, _COLLECTING_SECONDS = 60, 300
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +60,11 @@ class Clerk:
         self._look, self._has_news, self._has_chores = Look(), True, False
         self._retry_at, self._next_complaint = 0.0, clock() + _COMPLAINT_SECONDS
         self._policy_stamp, self._passed_over = 0, set[str]()
+        self._is_behind, self._collect_at = False, 0.0
+        self._owed = {
+            e.standing.name: e.standing for e in self.docket.since(0) if e.standing.results
+        }
+        """The studies whose results have not all come."""
 
     def note_news(self) -> None:
         self._has_news = True
@@ -69,17 +77,21 @@ class Clerk:
     def heed_operator(self) -> None:
         """Call this before every order, so that a withdrawal holds at once."""
         try:
-            if self.docket.has_changed():
-                self._has_chores = True
+            if self.docket.has_changed() or self._is_behind:
+                self._look_again()
                 self._follow_answers()
+                self._is_behind = False
         except StorageError as error:
+            self._is_behind, self.entries = True, []  # any of them may have been withdrawn
+            self._put_away()
             self._complain(error)
 
     @property
     def is_due(self) -> bool:
         if (stamp := _stamp(self._bundle.folder / POLICY)) != self._policy_stamp:
-            self._policy_stamp, self._has_chores = stamp, True
-            self._passed_over.clear()
+            self._policy_stamp = stamp
+            self._look_again()
+        self._has_chores |= bool(self._owed) and self._clock() >= self._collect_at
         return (self._has_news or self._has_chores) and self._clock() >= self._retry_at
 
     def tend(self) -> None:
@@ -88,8 +100,9 @@ class Clerk:
         try:
             if has_news:
                 self._hear()
+            self._tell()
+            self._collect()
             self._apply_policy()
-            self._follow_answers()
             self._tell()
         except (NetworkError, StorageError, RefusalError) as error:
             self._has_news, self._retry_at = True, self._clock() + _RETRY_SECONDS
@@ -103,11 +116,17 @@ class Clerk:
             return
         self._put_away()
         try:
-            self.work = self._opener.work(Bundle(self._bundle.folder, standing.name), self._silo)
+            bundle = Bundle(self._bundle.folder, standing.name)
+            with hiding_size(self._bundle.federation, self._wait):
+                self.work = self._opener.work(bundle, self._silo)
             self._silo.serve([self.work.study])
         except Exception as error:
-            cause = str(error) if isinstance(error, SteelyardError) else type(error).__name__
-            log.error("the study `%s` cannot be served: %s", standing.name, cause)
+            log.error("the study `%s` cannot be served: %s", standing.name, _cause(error))
+
+    def _look_again(self) -> None:
+        """Something has changed, so the policy may now cover what it did not."""
+        self._has_chores = True
+        self._passed_over.clear()
 
     def _put_away(self) -> None:
         self.work = None
@@ -152,8 +171,10 @@ class Clerk:
             asking = Counter(entry.standing.analyst for entry in self.docket.still_open())
             if own.name != heard.name or asking[own.analyst] >= MOST_OPEN:
                 raise InputError("it has another name, or its analyst has too many open.")
-        except InputError as error:
-            log.warning("ignores `%s`: %s", printable(heard.name, 100), printable(str(error)))
+        except StorageError:
+            raise
+        except Exception as error:
+            log.warning("ignores `%s`: %s", printable(heard.name, 100), _cause(error))
             return
         own.asked_at = time.time()
         self._update(own, heard)
@@ -175,17 +196,36 @@ class Clerk:
     def _close(self, own: Standing, heard: Standing) -> None:
         # First, so that no upload that is still on record can be opened later.
         self._revoke(own)
-        folder = Bundle(self._bundle.folder, own.name).study_folder
-        if self._silo.ledger.spent_on.get(own.submission.digest):
-            try:
-                collect(self._desk, heard, folder)
-            except RefusalError as error:
-                log.warning("the results of `%s` cannot be had: %s", own.name, error)
-        approval = self._silo.ledger.approvals.get(own.submission.digest)
-        if approval and approval.name == own.name and not (folder / MODEL).exists():
-            (folder / SEALED_ROWS).unlink(missing_ok=True)  # only `steelyard score` needs them now
-        self._passed_over.discard(own.name)
+        ledger, study = self._silo.ledger, own.submission.digest
+        # An analyst can claim the digest of any study.
+        if (approval := ledger.approvals.get(study)) and approval.name == own.name:
+            if ledger.spent_on.get(study):
+                own.results.update(
+                    {n: heard.results[n] for n in RESULT_FILES if n in heard.results}
+                )
+                self._owed[own.name], self._collect_at = own, 0
+            if MODEL not in own.results:  # only `steelyard score` needs them now
+                (self._folder_of(own) / SEALED_ROWS).unlink(missing_ok=True)
+        self._look_again()
         log.info("the study `%s` has ended: %s", own.name, WORDS[own.state])
+
+    def _collect(self) -> None:
+        if self._clock() < self._collect_at:
+            return
+        for standing in list(self._owed.values()):
+            try:
+                collect(self._desk, standing, self._folder_of(standing))
+            except RefusalError as error:
+                log.warning("the results of `%s` cannot be had now: %s", standing.name, error)
+                continue
+            standing.ClearField("results")
+            self.docket.store(standing)
+            del self._owed[standing.name]
+            self._look_again()
+        self._collect_at = self._clock() + _COLLECTING_SECONDS
+
+    def _folder_of(self, standing: Standing) -> Path:
+        return Bundle(self._bundle.folder, standing.name).study_folder
 
     def _apply_policy(self) -> None:
         waiting = [
@@ -197,15 +237,17 @@ class Clerk:
         if not (waiting and (path := self._bundle.folder / POLICY).exists()):
             return
         # One at a time, so that orders get their turn.
-        entry, self._has_chores = waiting[0], len(waiting) > 1
+        entry, self._has_chores = waiting[0], self._has_chores or len(waiting) > 1
         try:
-            self._approve_by(load_section(Policy, path), entry)
+            with approving(self._bundle):
+                self._approve_by(load_section(Policy, path), entry)
+        except InUseError:
+            self._has_chores, self._retry_at = True, self._clock() + _RETRY_SECONDS
         except StorageError:
             raise
         except Exception as error:
             self._passed_over.add(entry.standing.name)
-            cause = str(error) if isinstance(error, SteelyardError) else type(error).__name__
-            log.warning("`%s` waits for the operator: %s", entry.standing.name, printable(cause))
+            log.warning("`%s` waits for the operator: %s", entry.standing.name, _cause(error))
 
     def _approve_by(self, policy: Policy, entry: Entry) -> None:
         asked, books = (
@@ -214,7 +256,7 @@ class Clerk:
         )
         if cause := objection(policy, asked, self.docket.approved_by_policy(), books.paid):
             raise InputError(f"the policy does not cover it, as {cause}.")
-        refuse_unaffordable(asked, books, self.docket)
+        refuse_unfit(asked, books, self.docket)
         asked.install()
         if not is_built_in(asked, open_study(asked.federation, self._bundle.folder).dataset):
             raise InputError("a policy covers only tables, with no encoder.")
@@ -222,6 +264,7 @@ class Clerk:
         log.info("the policy approves `%s`", asked.study.name)
 
     def _tell(self) -> None:
+        self._follow_answers()
         name = self._silo.name
         for standing, answer, *_ in self.entries:
             if answer not in (ASKED, standing.answers.get(name)):
@@ -233,6 +276,11 @@ class Clerk:
         if self._clock() >= self._next_complaint or not isinstance(error, NetworkError):
             self._next_complaint = self._clock() + _COMPLAINT_SECONDS
             log.warning("%s", error)
+
+
+def _cause(error: Exception) -> str:
+    """The text of any other error could quote a row."""
+    return printable(str(error)) if isinstance(error, SteelyardError) else type(error).__name__
 
 
 def _stamp(path: Path) -> int:

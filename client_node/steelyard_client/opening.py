@@ -24,6 +24,7 @@ _TESTBED_RUNG = 2**-8
 """In its place in a testbed, where one person holds all the data."""
 _MOST_SHARE = 0.8
 """Of the deadline. A later first rung would have the silo miss every round."""
+_LEAST_ROOM = 1.25
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,8 @@ class Opener:
         seconds = work.made_up_seconds()
         if seconds is not None:
             timed = min(Ladder.above(seconds).first, _MOST_SHARE * federation.training.deadline)
-            return Ladder(max(timed, self._declared_rung))
+            # The deadline may come from the organiser, and must not bring the rung below the work.
+            return Ladder(max(timed, _LEAST_ROOM * seconds, self._declared_rung))
         if self._declared_rung or (federation.task and federation.task.prepared):
             return Ladder(self._declared_rung or _TESTBED_RUNG)
         rung = _UNDECLARED_SHARE * federation.training.deadline

@@ -188,9 +188,9 @@ def tolerate(bad: int, total: int, problem: str, effect: str, cure: str) -> None
         log.warning("%s (%s of %s rows): %s. %s", problem, f"{bad:,}", f"{total:,}", effect, cure)
 
 
-def quoted(text: object) -> str:
+def quoted(text: object, most: int | None = 60) -> str:
     """A piece of a user's file, short and safe to print in a message."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)[:60])
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)[:most])
     return f"`{shown}`"
 
 

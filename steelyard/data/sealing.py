@@ -12,6 +12,7 @@ from steelyard.config.task import BaseTask
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
 from steelyard.core.noise import secure_generator
+from steelyard.data.cohort import in_cohort
 from steelyard.data.dataset import Dataset
 from steelyard.data.records import Examples, log, without_verdicts
 from steelyard.data.slots import NOBODY, Placing, check_count, count_units, place, units_of
@@ -65,11 +66,18 @@ def seal_table(
     return _Found.of(source, form, bundle).sealed(federation, name)
 
 
-def rows_of_seal(dataset: Dataset, seal: "Seal", form: TableFormat, count: int) -> Examples:
-    """A study's rows, among `count` seats. Whether this raises depends on the header alone."""
+def rows_of_seal(
+    dataset: Dataset, seal: "Seal", form: TableFormat, count: int, everyone: bool = False
+) -> Examples:
+    """A study's rows, among `count` seats. Whether this raises depends on the header alone.
+
+    The cohort is picked last, so that its size hardly shows in the time. `everyone` is then in it.
+    """
     table = seal.label.reading.applied_to(form).table_of(Path(SEAL), seal.sheet)
     with without_verdicts():
-        examples, kept = dataset.usable_cohort(table)
+        examples, kept = dataset.usable(table)
+        inside = np.flatnonzero(in_cohort(table, dataset.task.where)[kept] | everyone)
+    examples, kept = examples.take(inside), kept[inside]
     return examples.seated(seal.seats[table.inputs][kept], count) if count else examples
 
 

@@ -94,7 +94,7 @@ def federation_of(terms: Any, applications: Mapping[Path, Application], source: 
     aggregators = {server.region: address for server, address in servers.items() if server.region}
     network = {"cloud": servers[Member("cloud")], "aggregators": aggregators}
     content = terms | {"regions": regions, "analysts": analysts, "network": network}
-    return Topology(validate_federation(content, source)).federation
+    return Topology(_standing(validate_federation(content, source))).federation
 
 
 def welcome(
@@ -125,7 +125,7 @@ def examine(folder: Path, letter: Welcome) -> Federation:
                 own.analyst_name()
             elif own.holder.silo and own.silo_name() != own.holder.silo:
                 raise InputError("the file has this silo's key under another name.")
-        return own.federation
+        return _standing(own.federation)
 
 
 def unpack(folder: Path, letter: Welcome) -> Sequence[Bundle]:
@@ -141,6 +141,13 @@ def is_ours(folder: Path, own: Application) -> bool:
     return bool(paths) and all(
         path.exists() and path.read_text() == text for path, text in paths.items()
     )
+
+
+def _standing(federation: Federation) -> Federation:
+    """The fingerprint covers no task, and joining would approve one unseen."""
+    if federation.task:
+        raise InputError("task: the federation file may have none. An analyst submits each study.")
+    return federation
 
 
 def _requests(path: Path, own: Application) -> dict[Role, Request]:

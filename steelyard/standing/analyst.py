@@ -25,9 +25,10 @@ from steelyard.report.result import Result
 from steelyard.standing.budget import Budget
 from steelyard.standing.collecting import RESULT_FILES, ask, collect
 from steelyard.standing.preview import preview
-from steelyard.standing.states import APPROVED, ASKED, DONE, OPEN, RUNNING, WORDS, printable
+from steelyard.standing.states import APPROVED, ASKED, DONE, OPEN, RUNNING, WORDS
 from steelyard.standing.submission import Asked, check_name, sign
 from steelyard.studies.kinds import open_study
+from steelyard.text import printable
 from steelyard.wire.certificates import CLOUD
 from steelyard.wire.desk import DeniedError, Desk, DeskLine
 from steelyard.wire.v1.desk_pb2 import Look, Reply, Request, Standing
@@ -148,7 +149,11 @@ class Study:
         """With a progress bar. The results are written to the bundle, and to `out` if given."""
         words = TextColumn("{task.description}", markup=False)
         columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), words
-        with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        console = Console(stderr=True)
+        is_watched = console.is_terminal or console.is_jupyter
+        with Progress(
+            *columns, console=console, transient=True, disable=not is_watched
+        ) as progress:
             bar = progress.add_task("", total=None)
             for own in self._follow():
                 text, rounds = describe_progress(own), own.rounds or None

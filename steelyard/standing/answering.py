@@ -1,47 +1,29 @@
-"""A member's answer to a study.
+"""A member's answer to a study, and what a silo checks before it says yes."""
 
-Whoever asked sees the answer, and when it came. So approving a built-in kind judges only the seal's
-header and made-up rows, and takes a time from a public ladder.
-"""
-
-import logging
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
-from steelyard.config.topology import topology_of
 from steelyard.core.consent import Approval
-from steelyard.core.errors import BudgetError, InputError
-from steelyard.core.ladder import Ladder
+from steelyard.core.errors import BudgetError, InputError, SteelyardError
+from steelyard.core.files import InUseError, locked
 from steelyard.core.ledger import Ledger
 from steelyard.core.ledger_file import read_statement
-from steelyard.data.dataset import Dataset
-from steelyard.data.records import Examples, quoted, without_verdicts
-from steelyard.data.sealed_rows import SEAL_AGAIN
-from steelyard.data.sealing import SEAL, Sealing, rows_of_seal
+from steelyard.data.records import quoted
+from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
 from steelyard.data.slots import Placing
-from steelyard.data.tables.table_format import TableFormat
 from steelyard.membership.bundle import Bundle
 from steelyard.standing.budget import Budget, paid_by_study
 from steelyard.standing.docket import Docket, Entry
+from steelyard.standing.seating import refuse_missing_columns, seal_for
 from steelyard.standing.states import APPROVED, ASKED, DECLINED, OPEN, RUNNING, WITHDRAWN, WORDS
 from steelyard.standing.submission import Asked
-from steelyard.studies.approval import seal_bundle, store_sealing
-from steelyard.studies.kind import Kind, least_seconds
-from steelyard.studies.kinds import open_study
 
-if TYPE_CHECKING:
-    from steelyard.data.seal import Label
-
-_MADE_UP_ROWS = 8192
-_LOADING_SECONDS = 2e-8
-"""For each cell of a seal."""
-_SPARE_ROOM = 4096
-_DIFFERING_ROUNDS = 64
-"""No kind has a step of a new size later than this."""
-
-log = logging.getLogger(__name__)
+_LOCK = "approving.lock"
+_RETRY_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -82,7 +64,7 @@ def refuse_closed(entry: Entry) -> None:
         raise InputError(f"{name} has ended, as {WORDS.get(state, 'failed')}.")
 
 
-def refuse_unaffordable(asked: Asked, books: Books, docket: Docket) -> None:
+def refuse_unfit(asked: Asked, books: Books, docket: Docket) -> None:
     name, study = asked.study.name, asked.submission.digest
     if any(own.name == name and own.study != study for own in books.approvals):
         raise InputError(f"the name {quoted(name)} is that of another study here, for good.")
@@ -92,28 +74,50 @@ def refuse_unaffordable(asked: Asked, books: Books, docket: Docket) -> None:
             f"{quoted(name)} asks for epsilon {asked.study.epsilon:g}, and this silo has {budget} "
             "left, beside what it has promised. Decline it, or withdraw from another."
         )
+    refuse_missing_columns(asked)
 
 
-def is_built_in(asked: Asked, dataset: Dataset) -> bool:
-    """Whether it reads a table, with no code or encoder of its own."""
-    return not (asked.study.task.functions or dataset.has_encoder) and bool(dataset.table_format)
+def approving(member: Bundle) -> AbstractContextManager[None]:
+    """Held from the look at the budget to the answer, so that no share is promised twice."""
+    return locked(member.folder / _LOCK, member.folder)
 
 
-def seal_for(asked: Asked, wait: Callable[[float], None] = time.sleep) -> int:
-    """Store an installed study's rows, in their seats. Returns the room that its queries need."""
-    bundle, name = asked.bundle, asked.member.silo_name()
-    kind, placing = open_study(asked.federation, bundle.folder), Placing.of(asked.federation, name)
-    kind.errors(topology_of(asked.federation))
-    if is_built_in(asked, kind.dataset):
-        sealing, sample = _on_a_rung(kind, bundle, placing, wait)
-    else:
-        sealing = _by_its_own_means(kind, bundle, placing)
-        sample = sealing.examples
-    work = kind.contribution(name, sample)
-    steps = [work.at(round) for round in range(1, min(kind.rounds, _DIFFERING_ROUNDS) + 1)]
-    store_sealing(bundle, asked.submission.digest, placing, sealing)
-    # A silo that joins meanwhile lowers the noise, and some steps then have more bins.
-    return 2 * max(own.inputs + own.length for own in steps) + _SPARE_ROOM
+def approve(
+    asked: Asked,
+    docket: Docket,
+    files: Path | None = None,
+    wait: Callable[[float], None] = time.sleep,
+) -> None:
+    """As the operator of a silo, or of the cloud."""
+    member, room = asked.member, 0
+    with ExitStack() as held:
+        while True:
+            with suppress(InUseError):
+                held.enter_context(approving(member))
+                break
+            time.sleep(_RETRY_SECONDS)
+        refuse_closed(entry := docket.get(asked.study.name))
+        if entry.answer == APPROVED:
+            return
+        if is_silo := member.holder.role == "silo":
+            refuse_unfit(asked, Books.read(member), docket)
+        asked.install(files)
+        if is_silo:
+            room = seal_for(asked, wait)
+        docket.answer(entry, APPROVED, room=room)
+
+
+def seat_again(silo: Bundle) -> Iterator[str]:
+    """The rows of approved studies, once the silo has other slots. It tells what has failed."""
+    placing = Placing.of(silo.federation, silo.silo_name())
+    with closing(Docket(silo.folder)) as docket:
+        for entry in (own for own in docket.still_open() if own.answer == APPROVED):
+            try:
+                asked = Asked.verified(silo, entry.standing.submission)
+                if SealedRows.load(asked.bundle.study_folder / SEALED_ROWS).placing != placing:
+                    docket.answer(entry, APPROVED, room=seal_for(asked))
+            except SteelyardError as error:
+                yield f"{quoted(entry.standing.name)} cannot run here, so withdraw it: {error}"
 
 
 def turn_down(docket: Docket, entry: Entry) -> str:
@@ -124,72 +128,3 @@ def turn_down(docket: Docket, entry: Entry) -> str:
         refuse_closed(entry)
     docket.answer(entry, answer := DECLINED if entry.answer == ASKED else WITHDRAWN)
     return WORDS[answer]
-
-
-def _on_a_rung(
-    kind: Kind, bundle: Bundle, placing: Placing, wait: Callable[[float], None]
-) -> tuple[Sealing, Examples]:
-    """The real rows, and some made-up ones."""
-    from steelyard.data.seal import Seal
-
-    dataset, (label, form) = kind.dataset, _label(kind, bundle, placing)
-    count = placing.slots * placing.seats
-    some = min(count or _MADE_UP_ROWS, _MADE_UP_ROWS - _MADE_UP_ROWS % placing.seats)
-    made_up, samples = Seal.made_up(label, _made_up_cells(dataset), some), []
-    seconds = least_seconds(lambda: samples.append(rows_of_seal(dataset, made_up, form, some)))
-    dataset.check_size(bundle.silo_name(), samples[0])
-    loading = _LOADING_SECONDS * count * len(label.reading.names)
-    ladder, started = Ladder.above(loading + seconds * max(1, count / some)), time.monotonic()
-    sealing = _from_seal(dataset, bundle, label, form)
-    elapsed = time.monotonic() - started
-    wait(max(0, ladder.rung_for(elapsed) - (time.monotonic() - started)))
-    if elapsed > ladder.first:
-        log.warning("reading the seal took longer than the first rung of %.3g s", ladder.first)
-    return sealing, samples[0]
-
-
-def _by_its_own_means(kind: Kind, bundle: Bundle, placing: Placing) -> Sealing:
-    """A study's own code is also tried on the real rows. That is the operator's own act."""
-    dataset, name = kind.dataset, bundle.silo_name()
-    if dataset.table_format:
-        sealing = _from_seal(dataset, bundle, *_label(kind, bundle, placing))
-    else:
-        with without_verdicts():
-            sealing = seal_bundle(kind, bundle, name)
-        kind.check_seal(bundle, sealing.id)
-    failing = kind.rehearse({name: sealing.examples}).failing if dataset.task.functions else {}
-    if name in failing:
-        return replace(sealing, examples=sealing.examples.without(failing[name]))
-    return sealing
-
-
-def _label(kind: Kind, bundle: Bundle, placing: Placing) -> tuple["Label", TableFormat]:
-    from steelyard.data.seal import Label
-
-    path, form = bundle.folder / SEAL, kind.dataset.table_format
-    if not (form and path.exists()):
-        raise InputError(f"{bundle.folder}: this silo has sealed no table. {SEAL_AGAIN}")
-    label = Label.load(path)
-    if label.only_for or label.placing != placing:
-        raise InputError(f"{path}: this was sealed for one study, or other slots. {SEAL_AGAIN}")
-    kind.check_seal(bundle, label.id)
-    return label, form
-
-
-def _from_seal(dataset: Dataset, bundle: Bundle, label: "Label", form: TableFormat) -> Sealing:
-    from steelyard.data.seal import Seal
-
-    seal = Seal.load(bundle.folder / SEAL)
-    if seal.label != label:
-        raise InputError(f"{bundle.folder / SEAL}: this was sealed anew just now. Try again.")
-    count = label.placing.slots * label.placing.seats
-    return Sealing(rows_of_seal(dataset, seal, form, count), id=label.id)
-
-
-def _made_up_cells(dataset: Dataset) -> dict[str, list[str]]:
-    """With these, every row is in the cohort and can be used, and so takes all the work."""
-    cells = {name: list(words) for name, words in dataset.listed.items() if words}
-    for name, column in dataset.task.where.items():
-        low, high = column.range or (0, 0)
-        cells[name] = list(column.categories or [f"{low + (high - low) / 2:.0f}"])
-    return cells

@@ -63,7 +63,12 @@ class Budget:
         return {"epsilon": self.epsilon_left, "share": self.share_left}
 
     def __str__(self) -> str:
-        return f"epsilon {self.epsilon_left:g} ({math.floor(100 * self.share_left + 1e-3)}%)"
+        return f"epsilon {self.epsilon_left:g} ({percent(self.share_left)})"
+
+
+def percent(share: float) -> str:
+    """Rounded down, as it is what is left."""
+    return f"{math.floor(100 * share + 1e-3)}%"
 
 
 def paid_by_study(statement: Statement) -> dict[bytes | None, float]:

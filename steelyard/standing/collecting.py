@@ -5,7 +5,7 @@ from pathlib import Path
 from steelyard.core.errors import InputError
 from steelyard.core.files import replacing
 from steelyard.membership.bundle import MODEL, PAGE, REPORT, RESULTS
-from steelyard.standing.states import printable
+from steelyard.text import printable
 from steelyard.wire.desk import Desk
 from steelyard.wire.streaming import MAX_PARAMETERS
 from steelyard.wire.v1.desk_pb2 import Fetch, Reply, Request, Standing
@@ -27,7 +27,10 @@ def ask(desk: Desk, request: Request) -> Reply:
 
 
 def collect(desk: Desk, standing: Standing, folder: Path) -> None:
-    for file in (name for name in RESULT_FILES if name in standing.results):
+    """A file that is there stays. An operator may have approved a study by what it says."""
+    for file in RESULT_FILES:
+        if file not in standing.results or (folder / file).exists():
+            continue
         size, fetch = standing.results[file], Fetch(name=standing.name, file=file)
         with replacing(folder / file) as copy:
             while fetch.offset < size:

@@ -22,6 +22,8 @@ from steelyard.core.ledger_file import (
 from steelyard.data.sealing import SEAL, seal_table
 from steelyard.data.tables.table_format import TABLE_SUFFIXES
 from steelyard.membership.bundle import IDENTITY, Bundle
+from steelyard.standing.answering import seat_again
+from steelyard.standing.docket import DOCKET
 from steelyard.studies.approval import seal_and_check
 
 
@@ -59,6 +61,8 @@ def consent(bundle: Bundle, reading: BaseTask) -> list[str]:
         when = "when it restarts" if bundle.federation.task else "for studies approved from now on"
         lines.append(f"The silo is running, and takes up the new seal {when}.")
     sealed.store()
+    if not bundle.federation.task and (bundle.folder / DOCKET).exists():
+        lines += seat_again(bundle)
     return lines + sealed.summary
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from steelyard.core.errors import InputError, StorageError
 from steelyard.core.files import PRIVATE
 from steelyard.data.records import quoted
-from steelyard.standing.states import ASKED, OPEN
+from steelyard.standing.states import APPROVED, ASKED, OPEN, WITHDRAWN
 from steelyard.wire.v1.desk_pb2 import Standing, State
 
 DOCKET = "studies.sqlite"
@@ -41,6 +41,11 @@ class Entry(NamedTuple):
     by_policy: bool
     room: int
     """The most values that a query of the study and its answer have together."""
+
+    @property
+    def digest(self) -> bytes:
+        """Empty until this member has computed it. An analyst can claim that of any study."""
+        return self.standing.submission.digest if self.answer in (APPROVED, WITHDRAWN) else b""
 
 
 class Docket:

@@ -30,7 +30,7 @@ def statement_to_file(silo: Bundle, summary: dict[str, Any]) -> str:
     entries: dict[str, Entry] = {}
     if (silo.folder / DOCKET).exists():
         with closing(Docket(silo.folder)) as docket:
-            entries = {own.standing.submission.digest.hex(): own for own in docket.since(0)}
+            entries = {own.digest.hex(): own for own in docket.since(0)}
     parts = [
         f"PRIVACY STATEMENT of {silo.silo_name()}, in the federation {federation.name}\n"
         f"As of {now:%Y-%m-%d %R} UTC\nKey {summary['identity']}\n"

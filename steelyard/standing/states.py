@@ -11,8 +11,3 @@ FAILED, CANCELLED = desk_pb2.STATE_FAILED, desk_pb2.STATE_CANCELLED
 OPEN = ASKED, APPROVED, RUNNING
 ANSWERS = APPROVED, DECLINED, WITHDRAWN
 WORDS = {number: name.removeprefix("STATE_").lower() for name, number in State.items()}
-
-
-def printable(text: str, most: int = 1000) -> str:
-    """Text from another member, safe for a terminal or a log."""
-    return "".join(c if c.isprintable() else " " for c in text[:most])

@@ -33,7 +33,7 @@ MOST_BYTES = 256 << 10
 MOST_OPEN = 20
 """Studies of one analyst that have not ended."""
 
-_FILES = "files"
+_FILES, _LONGEST_PATH = "files", 200
 _SOURCE = "the study"
 _NAMES: TypeAdapter[str] = TypeAdapter(StudyName)
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w.-]+)?")
@@ -181,6 +181,8 @@ def _confine(study: StudyFile, files: Mapping[str, str], bundle: Path) -> None:
         path = PurePosixPath(_FILES, name)
         if str(path) != f"{_FILES}/{name}" or ".." in path.parts or not name.isprintable():
             raise InputError(f"{_SOURCE} names the file {quoted(name)}, outside its own folder.")
+        if len(name.encode()) > _LONGEST_PATH:
+            raise InputError(f"{quoted(name)}: a file's path may have {_LONGEST_PATH} bytes.")
         own |= {str(path), *map(str, path.parents[:-2])}
     if task.data or task.prepared:
         raise InputError("task.data: each silo's own seal holds the rows of a submitted study.")
@@ -191,8 +193,8 @@ def _confine(study: StudyFile, files: Mapping[str, str], bundle: Path) -> None:
         elif key in places and not name.endswith(".py"):
             is_fit = bool(_MODULE_NAME.fullmatch(name))
         else:
-            on_hub = key == "encoder" and _HUB_NAME.fullmatch(name) and not (bundle / name).exists()
-            is_fit = bool(on_hub) or name in own
+            on_hub = key == "encoder" and len(name) <= _LONGEST_PATH and _HUB_NAME.fullmatch(name)
+            is_fit = name in own or bool(on_hub and not (bundle / name).exists())
         if not is_fit:
             raise InputError(f"task.{key}: {quoted(name)} is none of the study's own files.")
 

@@ -6,7 +6,9 @@ from steelyard.config import Federation
 from steelyard.config.analyses import EvaluationTask, GlmTask
 from steelyard.config.task import Column, TrainingTask
 from steelyard.core.errors import InputError
+from steelyard.data.features.preprocessing import AnyReader
 from steelyard.data.records import quoted
+from steelyard.data.tables.reader import TableReader
 from steelyard.standing.budget import Budget
 from steelyard.standing.submission import Asked
 from steelyard.studies.train.recipe import read_recipe
@@ -28,11 +30,12 @@ def columns_read(federation: Federation, folder: Path) -> list[str] | None:
     if task is None or (isinstance(task, TrainingTask) and not task.columns):
         return None
     if isinstance(task, EvaluationTask):
-        try:
-            reader = read_recipe(folder / task.model_file).preprocessing.reader
-        except InputError:
-            return None
-        return sorted({*reader.format.wanted, *task.where}) if reader.kind == "table" else None
+        reader = _reader_of(task, folder)
+        return (
+            sorted({*reader.format.wanted, *task.where})
+            if isinstance(reader, TableReader)
+            else None
+        )
     outcomes = (getattr(task, key, None) for key in ("label", "time", "event"))
     return list(dict.fromkeys([*(task.columns or ()), *filter(None, outcomes), *task.where]))
 
@@ -44,20 +47,20 @@ def subject_of(asked: Asked) -> list[tuple[str, str]]:
     if isinstance(task, TrainingTask | GlmTask) and (
         outcome := task.label or getattr(task, "event", None)
     ):
-        aim += f" of {quoted(outcome)}"
+        aim += f" of {_whole(outcome)}"
     elif isinstance(task, EvaluationTask):
-        aim += f", {quoted(task.of)}"
+        aim += f", {_whole(task.of)}"
     cohort = " and ".join(_condition(*named) for named in task.where.items())
     found = [
         ("Asked", f"by {asked.analyst}, {aim}"),
-        ("Columns", ", ".join(map(quoted, columns)) if columns else "any that its files name"),
+        ("Columns", ", ".join(map(_whole, columns)) if columns else "any that its files name"),
         ("Cohort", f"rows where {cohort}" if cohort else "all rows"),
     ]
-    if code := [*task.functions.values(), *filter(None, [task.public_files.get("encoder")])]:
-        found.append(("Runs", ", ".join(map(quoted, code))))
+    if code := [*task.functions.values(), *filter(None, [_encoder(asked)])]:
+        found.append(("Runs", ", ".join(map(_whole, code))))
     files = sorted(asked.submission.files.items())
     found += [
-        ("File", f"{quoted(name)}, BLAKE3 {quoted(own[:16])}") for name, own in files[:_MOST_FILES]
+        ("File", f"{_whole(name)}, BLAKE3 {_whole(own[:16])}") for name, own in files[:_MOST_FILES]
     ]
     return found + [("", f"and {len(files) - _MOST_FILES:,} more")] * (len(files) > _MOST_FILES)
 
@@ -81,5 +84,24 @@ def under_headings(lines: list[tuple[str, str]]) -> str:
 
 def _condition(name: str, column: Column) -> str:
     if column.range:
-        return "{} is from {:g} to {:g}".format(quoted(name), *column.range)
-    return f"{quoted(name)} is {' or '.join(map(quoted, column.categories or ()))}"
+        return "{} is from {:g} to {:g}".format(_whole(name), *column.range)
+    return f"{_whole(name)} is {' or '.join(map(_whole, column.categories or ()))}"
+
+
+def _whole(name: str) -> str:
+    """Cut short, a long name could hide which column it means."""
+    return quoted(name, None)
+
+
+def _reader_of(task: EvaluationTask, folder: Path) -> AnyReader | None:
+    try:
+        return read_recipe(folder / task.model_file).preprocessing.reader
+    except InputError:
+        return None
+
+
+def _encoder(asked: Asked) -> str | None:
+    if not isinstance(task := asked.federation.task, EvaluationTask):
+        return asked.study.task.public_files.get("encoder")
+    encoder = getattr(_reader_of(task, asked.bundle.folder), "encoder", None)
+    return str(encoder.name) if encoder else None

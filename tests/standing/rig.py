@@ -11,10 +11,10 @@ from steelyard.core.errors import NetworkError
 from steelyard.core.ledger_file import read_statement
 from steelyard.membership.bundle import POLICY, RECEIPTS, Bundle
 from steelyard.standing.analyst import Analyst
-from steelyard.standing.answering import Books, refuse_unaffordable, seal_for, turn_down
+from steelyard.standing.answering import approve, turn_down
 from steelyard.standing.budget import paid_by_study
 from steelyard.standing.docket import Docket
-from steelyard.standing.states import APPROVED, OPEN, WORDS
+from steelyard.standing.states import OPEN, WORDS
 from steelyard.standing.submission import Asked
 from steelyard.testbed.provisioning import provision
 from steelyard.wire.certificates import Member
@@ -173,14 +173,10 @@ class Rig:
     def approve(self, name, silos=REGIONS, files=None):
         """As the command does, in a process of its own."""
         for silo in silos:
-            bundle, room = Bundle(self.folder(silo)), 0
+            bundle = Bundle(self.folder(silo))
             with closing(Docket(bundle.folder)) as docket:
-                asked = Asked.verified(bundle, (entry := docket.get(name)).standing.submission)
-                asked.install(files)
-                if silo != "cloud":
-                    refuse_unaffordable(asked, Books.read(bundle), docket)
-                    room = seal_for(asked, lambda _: None)
-                docket.answer(entry, APPROVED, room=room)
+                asked = Asked.verified(bundle, docket.get(name).standing.submission)
+                approve(asked, docket, files, lambda _: None)
 
     def decline(self, name, silo):
         with closing(Docket(self.folder(silo))) as docket:

@@ -117,7 +117,11 @@ class Schedule:
         folder = rig.ana.study(name).collect()
         for silo, spent in paid.items():
             assert spent <= _CAP * self.answers[name][silo], "paid beyond an approval"
-            assert rig.entry(name, silo).standing.state not in OPEN, "an end was not heard of"
+            # A silo that was away for all of a study's life is never told of it.
+            entry = rig.entry(name, silo)
+            assert entry.standing.state not in OPEN if entry else not spent, (
+                "an end was not heard of"
+            )
             for file in ("report.json", "results.csv") if spent and standing.state == DONE else ():
                 own = rig.folder(silo) / "studies" / name / file
                 assert own.read_bytes() == (folder / file).read_bytes(), "a result is lost"

@@ -1,11 +1,13 @@
 """A cloud, an aggregator or an analyst that lies gets nothing, and spends nothing."""
 
+import json
 import secrets
 from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,15 +25,17 @@ from steelyard.data.seal import Label, Seal
 from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
 from steelyard.data.sealing import rows_of_seal
 from steelyard.membership.bundle import Bundle
-from steelyard.standing import answering
+from steelyard.standing import seating
+from steelyard.standing.collecting import collect
 from steelyard.standing.states import APPROVED, CANCELLED, DONE
 from steelyard.standing.submission import Asked, _statement, sign
-from steelyard.studies.kinds import open_study
+from steelyard.studies.kinds import KINDS, open_study
 from steelyard.wire.certificates import Member
 from steelyard.wire.orders import query_message, upload_message
 from steelyard.wire.v1.desk_pb2 import Answer, Fetch, Reply, Request, Standing, Submission
 from steelyard.wire.v1.round_pb2 import Open, Order, Report
 from tests.cohorts import COLUMNS, FOLLOW_UP, PERSON, cohort
+from tests.helpers import command
 from tests.standing.rig import COUNTING, DESCRIBING, Rig, provisioned, study, write_policy
 
 
@@ -180,6 +184,8 @@ def test_a_forged_study_is_not_approved_by_any_policy(rig, liar, forgery):
         {"task": {"model": "../other/files/net.py:build"}},
         {"task": {"model": "/tmp/net:build"}},
         {"task": {"encoder": "../../"}},
+        {"task": {"encoder": "a" * 300}},
+        {"files": {"a" * 300: "0"}},
         {"training": {"deadline": 0.01}},
     ],
     ids=str,
@@ -187,7 +193,7 @@ def test_a_forged_study_is_not_approved_by_any_policy(rig, liar, forgery):
 def test_a_study_may_name_nothing_outside_its_folder_nor_shorten_a_rung(rig, liar, changes):
     real = liar.signed("risk", {"label": "ill", "classes": [0, 1], "columns": COLUMNS})
     Asked.verified(Bundle(rig.folder("a")), resigned(rig, real))
-    with pytest.raises(InputError, match=r"folder|own files|own seal|may not shorten"):
+    with pytest.raises(InputError, match=r"folder|own files|own seal|may not shorten|200 bytes"):
         Asked.verified(Bundle(rig.folder("a")), resigned(rig, real, **changes))
 
 
@@ -235,7 +241,13 @@ def test_the_desk_keeps_members_to_their_own_affairs(rig):
     assert (asked.state, rig.ana.study("open").state) == ("done", "asked")
 
 
+TERMS = {"kind": "glm", "columns": {"age": "number", "ward": COLUMNS["ward"]}}
 QUESTIONS = [
+    TERMS | {"family": "logistic", "label": "ill"},
+    TERMS | {"family": "linear", "label": "cost"},
+    TERMS | FOLLOW_UP | {"kind": "glm", "family": "hazards"},
+    {"label": "cost", "objective": "regression", "columns": ["age", "ward"], "model": "additive"},
+    COUNTING | {"where": {"age": {"range": [0.2, 0.4]}, "AGE": {"range": [-1000, 300]}}},
     DESCRIBING | {"columns": {"age": {"range": [0, 1]}, "ward": {"categories": ["x", "y"]}}},
     DESCRIBING | {"where": {"age": {"range": [103, 200]}}},
     FOLLOW_UP | {"time": "risk", "event": "ward"},
@@ -248,7 +260,7 @@ def test_an_approval_is_no_question_about_the_data(tmp_path, caplog):
     """Offline, each of these is refused for what the rows hold."""
     rows = cohort(4000)
     with closing(Rig(provisioned(tmp_path, rows, epsilon=200), tmp_path / "copy")) as rig:
-        write_policy(rig.folder("a"), 200, kinds=["describe", "survival", "glm", "train"])
+        write_policy(rig.folder("a"), 200, kinds=list(KINDS))
         for number, task in enumerate(QUESTIONS):
             rig.submit(f"q{number}", task, 9)
             assert rig.entry(f"q{number}", "a").answer == APPROVED
@@ -259,16 +271,16 @@ def test_an_approval_is_no_question_about_the_data(tmp_path, caplog):
 
 def test_an_approval_takes_a_rung_whatever_the_cohort(rig, monkeypatch):
     ends, now = [], [0.0]
-    real = answering._from_seal
+    real = seating._from_seal
 
     def slow(*given):
         sealing = real(*given)
         now[0] += 1e-5 * sealing.examples.count
         return sealing
 
-    monkeypatch.setattr(answering, "_from_seal", slow)
-    monkeypatch.setattr(answering, "least_seconds", lambda work: work() or 0.02)
-    monkeypatch.setattr(answering.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(seating, "_from_seal", slow)
+    monkeypatch.setattr(seating, "least_seconds", lambda work: work() or 0.02)
+    monkeypatch.setattr(seating.time, "monotonic", lambda: now[0])
     for name, low in ("all", 0), ("none", 103):
         rig.submit(name, DESCRIBING | {"where": {"age": {"range": [low, 200]}}})
         asked, now[0] = (
@@ -276,11 +288,87 @@ def test_an_approval_takes_a_rung_whatever_the_cohort(rig, monkeypatch):
             0,
         )
         asked.install()
-        answering.seal_for(asked, lambda seconds: ends.append(now[0] + seconds))
+        seating.seal_for(asked, lambda seconds: ends.append(now[0] + seconds))
         assert bool(
             SealedRows.load(asked.bundle.study_folder / SEALED_ROWS).examples.count
         ) != bool(low)
     assert ends == pytest.approx([2**-4] * 2)
+
+
+def test_a_whole_silos_rows_are_stored_and_loaded_on_a_rung(tmp_path):
+    with closing(Rig(provisioned(tmp_path, unit="silo"), tmp_path / "copy")) as rig:
+        waits, clerk = [], rig.silos["a"][1]
+        clerk._wait = waits.append
+        write_policy(rig.folder("a"), kinds=["train"])
+        rig.submit("risk", {"label": "ill", "classes": [0, 1], "columns": COLUMNS})
+        clerk.take_up(rig.entry("risk", "a").digest)
+    assert [0 < seconds <= 8 for seconds in waits[1:]] == [True, True]
+
+
+def trained(rig):
+    """Gives the model's file at silo a."""
+    rig.submit(
+        "risk", {"label": "ill", "classes": [0, 1], "columns": COLUMNS}, training={"rounds": 2}
+    )
+    rig.approve("risk")
+    rig.finish("risk")
+    return rig.folder("a") / "studies/risk/model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"positions": {"0": 0, "1": 1, "hiv": 10**30}},
+        {"positions": {"0": 0, "1": 1, "hiv": 2}, "names": ["0", "1", "hiv"]},
+        {"positions": {"hiv": 1}},
+        {},
+    ],
+    ids=str,
+)
+def test_a_forged_model_cannot_ask_whether_a_row_has_a_label(rig, liar, labels):
+    """It is refused though no row has that label, or else it could fail only where one has."""
+    path = trained(rig)
+    with safetensors.safe_open(path, "numpy") as file:
+        recipe = json.loads(file.metadata()["steelyard"])
+    recipe["preprocessing"]["labels"] |= labels
+    forged = safetensors.numpy.save(
+        safetensors.numpy.load_file(path), {"steelyard": json.dumps(recipe)}
+    )
+    for own in path, rig.ana.study("risk").collect() / path.name:
+        own.write_bytes(forged)
+    write_policy(rig.folder("a"), kinds=["evaluate"])
+    liar.tell("q", liar.signed("q", {"kind": "evaluate", "of": "risk", "trained_elsewhere": True}))
+    assert (rig.entry("q", "a").answer == APPROVED) == (not labels)
+
+
+def test_a_result_that_has_come_is_never_replaced(rig):
+    path = trained(rig)
+    before, standing = path.read_bytes(), Standing(name="risk", results={path.name: 2})
+    collect(lambda _: Reply(data=b"{}"), standing, path.parent)
+    assert path.read_bytes() == before
+
+
+def test_a_study_that_claims_anothers_digest_gets_nothing_of_it(rig, liar, capsys):
+    rig.submit("secret", DESCRIBING, analyst=rig.ben)
+    rig.approve("secret")
+    rig.finish("secret")
+    decoy = liar.signed("decoy")
+    decoy.digest = rig.entry("secret", "a").digest
+    decoy.signature = rig.ana.bundle.identity.key.sign(_statement(rig.ana.bundle.federation, decoy))
+    liar.tell("decoy", decoy)
+    liar.tell("decoy", state=DONE, results={"model.safetensors": 2})
+    assert not (rig.folder("a") / "studies/decoy").exists()
+    statement = command(capsys, "ledger", "statement", rig.folder("a")).out
+    assert "by ben" in statement and "by ana" not in statement
+    listed = json.loads(command(capsys, "studies", rig.folder("a"), "--json").out)["studies"]
+    assert [own["name"] for own in listed if own["cost"]] == ["secret"]
+
+
+def test_a_column_is_shown_whole_and_an_error_has_no_escape_code(rig, capsys):
+    rig.submit("long", DESCRIBING | {"columns": {"_" * 60 + "cost": "number"}})
+    assert "_cost`" in command(capsys, "studies", rig.folder("a")).out
+    missing = command(capsys, "approve", rig.folder("a").with_name("\x1b[2J"), "long", code=2)
+    assert "\x1b" not in missing.err
 
 
 CELLS = st.sampled_from(

@@ -2,18 +2,22 @@
 
 import json
 import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import yaml
 
 from steelyard.core.accounting import mu_for
-from steelyard.core.errors import BudgetError, InputError, SteelyardError
+from steelyard.core.errors import BudgetError, InputError, SteelyardError, StorageError
 from steelyard.standing.states import APPROVED, ASKED
 from steelyard.standing.submission import MOST_OPEN
+from steelyard.wire.v1.desk_pb2 import Reply
 from steelyard_services.cloud.desk import MOST_A_MINUTE
 from tests.cohorts import COLUMNS, cohort
 from tests.helpers import command
-from tests.standing.rig import COUNTING, DESCRIBING, REGIONS, study, write_policy
+from tests.standing.rig import COUNTING, DESCRIBING, REGIONS, Rig, study, write_policy
 
 ONE = mu_for(1, 1e-5) ** 2
 TRAINING = {"label": "ill", "classes": [0, 1], "columns": COLUMNS}
@@ -259,3 +263,84 @@ def test_submissions_have_limits(rig):
     rig.now += 60
     assert rig.ana.submit(study("s0")).state == rig.ben.submit(study("more")).state == "asked"
     assert len(rig.ana.studies()) == MOST_OPEN + 1
+
+
+def test_the_policy_looks_again_when_room_comes_free(rig):
+    write_policy(rig.folder("a"), total=1)
+    first, _ = rig.submit("first"), rig.submit("second")
+    assert rig.entry("second", "a").answer == ASKED
+    first.cancel()
+    rig.run()
+    assert rig.entry("second", "a").answer == APPROVED
+
+
+def test_a_policy_that_cannot_write_blocks_no_answer_of_the_operator(rig):
+    rig.submit("by hand", DESCRIBING)
+    rig.submit("by policy")
+    (rig.folder("a") / "seals.json").write_text("damaged")
+    write_policy(rig.folder("a"), kinds=["histogram"])
+    rig.decline("by hand", "a")
+    rig.run()
+    assert "a" in rig.ana.standing("by hand").answers
+
+
+def test_approvals_at_the_same_time_promise_no_share_twice(rig):
+    names = [rig.submit(f"s{number}", epsilon=6).name for number in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        errors = [own.exception() for own in [pool.submit(rig.approve, n, "a") for n in names]]
+    assert Counter(map(type, errors)) == {type(None): 2, BudgetError: 2}
+
+
+def test_a_misspelt_column_is_refused_before_the_operator_is_asked(rig, capsys):
+    rig.submit("ages", DESCRIBING | {"columns": {"aeg": "number"}})
+    assert (
+        "`aeg`, which this silo's table lacks"
+        in command(capsys, "approve", rig.folder("a"), "ages", code=2).err
+    )
+
+
+def test_results_that_could_not_be_had_come_later(rig):
+    rig.tamper = lambda _, asked, reply: Reply(refusal="no") if asked.HasField("fetch") else reply
+    rig.submit("wards")
+    rig.approve("wards")
+    rig.finish("wards")
+    rig.tamper, report = lambda *given: given[-1], "studies/wards/report.json"
+    assert not (rig.folder("a") / report).exists()
+    rig.kill("a")
+    rig.start("a")
+    rig.run(lambda: all((rig.folder(silo) / report).exists() for silo in REGIONS))
+
+
+def test_a_full_disk_at_the_cloud_fails_no_study(rig, monkeypatch):
+    def full(*_):
+        raise StorageError("No space left on device")
+
+    rig.submit("wards")
+    rig.approve("wards")
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr("steelyard_services.cloud.checkpoint.Store.load", full)
+        rig.run()
+    rig.kill("cloud")
+    rig.start("cloud")
+    assert rig.finish("wards") == "done"
+
+
+def test_studies_outlast_a_change_of_slots_and_of_analysts(rig, capsys):
+    rig.submit("wards")
+    rig.submit("of one who left", analyst=rig.ben)
+    rig.approve("wards", "a")
+    rig.close()
+    content = yaml.safe_load((rig.folder("a") / "federation.yaml").read_text())
+    content["regions"]["north"][0]["rows"] += 100
+    del content["analysts"][1]
+    for path in rig.root.rglob("federation.yaml"):
+        path.write_text(yaml.safe_dump(content))
+    for silo in REGIONS:
+        command(capsys, "ledger", "consent", rig.folder(silo))
+    assert (
+        "`of one who left` can only be declined" in command(capsys, "studies", rig.folder("a")).out
+    )
+    with closing(Rig(rig.root, rig.root.parent / "again")) as again:
+        again.approve("wards", "bc")
+        assert again.finish("wards") == "done"
+        assert again.paid("a")["wards"] == pytest.approx(ONE, rel=0.01)

@@ -4,7 +4,7 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 
 from steelyard.membership.bundle import Bundle
-from steelyard.standing.answering import Books, refuse_closed, refuse_unaffordable, seal_for
+from steelyard.standing.answering import Books, approve, refuse_closed, refuse_unfit
 from steelyard.standing.docket import Docket
 from steelyard.standing.states import APPROVED
 from steelyard.standing.submission import Asked
@@ -41,10 +41,8 @@ def run(args: argparse.Namespace) -> None:
         if asked.study.task.functions:
             print(_OF_CODE, *[_OF_ROWS] * is_silo, sep="\n")
         if books:
-            refuse_unaffordable(asked, books, docket)
+            refuse_unfit(asked, books, docket)
         confirm("Approve it?", args)
-        asked.install(args.files)
         with redirect_stdout(sys.stderr):  # whatever the study's code prints
-            room = seal_for(asked) if is_silo else 0
-        docket.answer(entry, APPROVED, room=room)
+            approve(asked, docket, args.files)
     print(f"`{asked.study.name}` is approved. `steelyard withdraw` takes that back.")

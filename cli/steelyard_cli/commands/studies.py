@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.core.accounting import epsilon_for, format_epsilon
+from steelyard.core.errors import InputError
 from steelyard.membership.bundle import Bundle
 from steelyard.standing.answering import Books
+from steelyard.standing.budget import Budget, percent
 from steelyard.standing.docket import Docket, Entry
-from steelyard.standing.states import ASKED, DECLINED, OPEN, WITHDRAWN, WORDS, printable
+from steelyard.standing.states import ASKED, DECLINED, DONE, OPEN, RUNNING, WITHDRAWN, WORDS
 from steelyard.standing.submission import Asked
 from steelyard.standing.terms import describe_terms
 from steelyard.studies.results.findings import aligned
+from steelyard.text import printable
 from steelyard.wire.v1.desk_pb2 import Standing, State
 from steelyard_cli.asking import add_cloud_address
 
@@ -48,7 +51,9 @@ def run(args: argparse.Namespace) -> None:
     heading = ["study", "analyst", "state", "epsilon", "paid", ""]
     parts = [aligned([heading, *table], "<<<>><") if rows else "No study has been asked for."]
     if left:
-        shares = (f"{name} {own['epsilon']:g} ({own['share']:.0%})" for name, own in left.items())
+        shares = (
+            f"{name} {own['epsilon']:g} ({percent(own['share'])})" for name, own in left.items()
+        )
         parts.append(f"Epsilon left, beside what is promised: {', '.join(shares)}")
     print("\n\n".join([*parts, *terms]))
 
@@ -72,15 +77,16 @@ def _of_silo(bundle: Bundle, args: argparse.Namespace) -> tuple[list[Row], Row, 
     with closing(Docket(bundle.folder)) as docket:
         entries, terms = docket.since(0), []
         for standing in _to_explain(docket, args.name):
-            asked = Asked.verified(bundle, standing.submission)
             budget = books.budget_at(bundle, docket, standing.name)
-            terms.append(describe_terms(asked, budget if standing.state == ASKED else None))
+            terms.append(_terms(bundle, standing, budget if standing.state == ASKED else None))
         left = {bundle.silo_name(): books.budget_at(bundle, docket).as_json()}
     rows = []
     for entry in entries:
-        paid = books.paid.get(entry.standing.submission.digest, 0)
+        paid = books.paid.get(entry.digest, 0)
         rows.append(_row(entry.standing, _state_here(entry), epsilon_for(paid**0.5, delta)))
-        rows[-1]["note"] = rows[-1]["note"] or "by the policy" * entry.by_policy
+        sat_out = entry.answer == ASKED and entry.standing.state in (RUNNING, DONE)
+        note = "without this silo" if sat_out else "by the policy" * entry.by_policy
+        rows[-1]["note"] = rows[-1]["note"] or note
     return rows, left, terms
 
 
@@ -88,8 +94,15 @@ def _of_cloud(bundle: Bundle, args: argparse.Namespace) -> tuple[list[Row], Row,
     with closing(Docket(bundle.folder)) as docket:
         entries = sorted(docket.since(0), key=lambda entry: entry.standing.asked_at)
         chosen = [own for own in _to_explain(docket, args.name) if args.name or own.needs_operators]
-    terms = [describe_terms(Asked.verified(bundle, own.submission), None) for own in chosen]
+    terms = [_terms(bundle, own) for own in chosen]
     return [_row(e.standing, _state_here(e), e.standing.cost) for e in entries], {}, terms
+
+
+def _terms(bundle: Bundle, standing: Standing, budget: Budget | None = None) -> str:
+    try:
+        return describe_terms(Asked.verified(bundle, standing.submission), budget)
+    except InputError as error:  # the federation file has changed since
+        return printable(f"`{standing.name}` can only be declined: {error}")
 
 
 def _to_explain(docket: Docket, name: str | None) -> list[Standing]:

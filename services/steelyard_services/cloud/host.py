@@ -9,9 +9,10 @@ from steelyard.core.errors import SteelyardError, StorageError
 from steelyard.data.user_code import forget_code
 from steelyard.membership.bundle import TESTBED, Bundle
 from steelyard.standing.collecting import RESULT_FILES
-from steelyard.standing.states import APPROVED, CANCELLED, DONE, FAILED, RUNNING, WORDS, printable
+from steelyard.standing.states import APPROVED, CANCELLED, DONE, FAILED, RUNNING, WORDS
 from steelyard.standing.submission import Asked
 from steelyard.studies.kinds import open_study
+from steelyard.text import printable
 from steelyard.wire.streaming import Outbox, Slot
 from steelyard.wire.v1.desk_pb2 import Standing, State
 from steelyard.wire.v1.round_pb2 import Finish, Hello, News, Order, Report
@@ -148,6 +149,8 @@ class Host:
                 kind.coordinator(topology), digest, store, self._clock, True, self._receipts
             )
         except Exception as error:
+            if isinstance(error, StorageError) and not standing.is_cancelled:
+                raise  # it goes on once the disk is mended, and what was paid is not lost
             self._fail(standing, error)
             return
         cloud.directory.take_over(self.directory)

@@ -1,11 +1,11 @@
 """From labels to targets, and from a model's outputs back to labels."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from steelyard.config.task import MAX_CLASSES, TrainingTask
 from steelyard.core.errors import InputError
@@ -23,6 +23,13 @@ class Classes(Fitted):
     names: tuple[str, ...]
     positions: dict[str, int]
     """By the key of every label that means a class."""
+
+    @model_validator(mode="after")
+    def _positions_fit(self) -> Self:
+        """A model's file may lie, and then one row's label could make the work on all fail."""
+        if not all(0 <= position < len(self.names) for position in self.positions.values()):
+            raise ValueError("a label means no class")
+        return self
 
     @property
     def outputs(self) -> int:

@@ -1,9 +1,10 @@
 """What a model's file says of it, beside its parameters. Reading that needs no torch."""
 
 from pathlib import Path
+from typing import Self
 
 import safetensors
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from steelyard.core.errors import InputError
 from steelyard.data.features.preprocessing import Preprocessing
@@ -31,6 +32,17 @@ class Recipe(Fitted):
     widths: tuple[int, ...] | None
     """Of the layers of a built-in head. None for the user's own module."""
     provenance: Provenance | None = None
+
+    @model_validator(mode="after")
+    def _outputs_fit(self) -> Self:
+        """Otherwise whether the model can be scored would depend on which labels a silo holds."""
+        labels = self.preprocessing.labels
+        if labels.kind != "as loaded" and not (
+            (labels.kind == "quantity") == (self.objective == "regression")
+            and (self.widths is None or self.widths[-1:] == (labels.outputs,))
+        ):
+            raise ValueError("the model's outputs do not fit its labels")
+        return self
 
 
 def short_key(key: str) -> str:
