@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from steelyard.membership.bundle import CERTIFICATE
 from tests.cohorts import cohort
 from tests.helpers import command
 
@@ -61,6 +62,6 @@ def test_join_shows_what_the_fingerprint_leaves_out_and_approves_no_task(homes, 
 
 def test_join_refuses_another_members_file(homes, capsys):
     admit(homes, capsys)
-    before = (homes / "lima/silo/tls.crt").read_bytes()
+    before = (homes / "lima/silo" / CERTIFICATE).read_bytes()
     command(capsys, "join", homes / "quito.welcome", "--yes", code=2)
-    assert (homes / "lima/silo/tls.crt").read_bytes() == before
+    assert (homes / "lima/silo" / CERTIFICATE).read_bytes() == before
