@@ -16,6 +16,7 @@ MAX_HEAD_PARAMETERS = 2**25
 
 ColumnKind = Literal["number", "category", "text"]
 Scaling = Literal["columns", "overall", "none"]
+Outputs = Literal["logits", "log_probabilities", "probabilities", "values"]
 Mark = Literal[".", ","]
 
 
@@ -225,10 +226,19 @@ class TrainingTask(BaseTask):
     """A function from (outputs, targets) to the mean loss of a batch."""
     train: Function | None = None
     """A function that trains (module, rows) in place for one round, in place of plain SGD."""
+    outputs: Outputs | None = None
+    """What the outputs of your own model are, where its `loss` does not show that."""
+    score: Function | None = None
+    """A function from (outputs, targets) of the public test rows to a number, or to a dict of them."""
+    augment: Function | None = None
+    """A function from one row's inputs to a random view of them, which is drawn anew each round."""
+    start_from: str | None = None
+    """A safetensors file of weights to begin with, such as an earlier model's."""
 
     @property
     def public_files(self) -> dict[str, str]:
-        return {key: name for key in ("public", "test", "encoder") if (name := getattr(self, key))}
+        keys = "public", "test", "encoder", "start_from"
+        return {key: name for key in keys if (name := getattr(self, key))}
 
     @property
     def score_name(self) -> str:
@@ -241,7 +251,8 @@ class TrainingTask(BaseTask):
 
     @property
     def functions(self) -> dict[str, str]:
-        named = {key: getattr(self, key) for key in ("model", "loader", "loss", "train")}
+        keys = "model", "loader", "loss", "train", "score", "augment"
+        named = {key: getattr(self, key) for key in keys}
         return {key: name for key, name in named.items() if name and name not in HEADS}
 
     @model_validator(mode="after")
@@ -263,6 +274,8 @@ class TrainingTask(BaseTask):
             idle |= dict.fromkeys(_TABLE_KEYS, "without `label`, the column to predict")
         if not (self.data or self.prepared):
             idle["public_share"] = "without `data` to share out"
+        if self.model in HEADS:
+            idle["outputs"] = "with a built-in model"
         if self.model == "additive":
             if not self.label:
                 raise ValueError("`model: additive` needs a table. Add `label`")
