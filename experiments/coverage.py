@@ -134,9 +134,9 @@ class Case:
             Rounds(coordinator, AnySilos(self.kind, rows), seed).finish()
             yield coordinator.result()
 
-    def capped(self, most: int) -> Rows:
-        """A sample of the rows that a study may use."""
-        kept = np.flatnonzero(self.frame.groupby("id").cumcount() < CAP)[:most]
+    def capped(self) -> Rows:
+        """All the rows that a study may use."""
+        kept = np.flatnonzero(self.frame.groupby("id").cumcount() < CAP)
         return Rows.of(self.everyone.take(kept))
 
 
@@ -181,7 +181,7 @@ def exact_scores(case: Case, module: torch.nn.Module, rows: Rows, task, deviatio
 
 
 def trained(case: Case, runs: int) -> Found:
-    task, test = open_task(case.topology.federation, case.folder), case.capped(POPULATION // 2)
+    task, test = open_task(case.topology.federation, case.folder), case.capped()
     for seed in range(runs):
         rows = case.rows(np.random.default_rng([1, seed]))
         run = Run(case.topology, task, {name: Rows.of(own) for name, own in rows.items()}, seed)
@@ -191,7 +191,7 @@ def trained(case: Case, runs: int) -> Found:
 
 
 def evaluated(case: Case, runs: int) -> Found:
-    module, test = load_model(case.folder / "model.safetensors").module, case.capped(POPULATION)
+    module, test = load_model(case.folder / "model.safetensors").module, case.capped()
     exact = exact_scores(case, module, test, Task(lambda: module), 1)
     for result in case.results(runs):
         yield from ((name, own, exact[name]) for name, own in result.scores.items())

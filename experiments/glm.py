@@ -1,4 +1,4 @@
-"""Reruns the figures of docs/glm.md: `kind: glm` beside statsmodels and lifelines.
+"""`kind: glm` beside statsmodels and lifelines.
 
 python -m experiments.glm --data DIR [--parts exact widths concordance coverage people]
 """

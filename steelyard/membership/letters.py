@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cryptography import x509
 from pydantic import Field
 
 from steelyard.config import Federation, render_federation
@@ -18,7 +19,7 @@ from steelyard.config.fields import Name, Section
 from steelyard.config.loading import validate_federation
 from steelyard.config.topology import Topology
 from steelyard.core.errors import InputError
-from steelyard.core.files import write_file
+from steelyard.core.files import read_file, write_file
 from steelyard.membership import bundle
 from steelyard.membership.bundle import Bundle
 from steelyard.membership.enrolment import Request, enrol_server, enrol_signer
@@ -115,8 +116,11 @@ def examine(folder: Path, letter: Welcome) -> Federation:
     """It raises unless the file fits this folder's keys. Nothing there is changed."""
     with tempfile.TemporaryDirectory(dir=folder) as trial:
         for role in letter.certificates:
-            if not (folder / role / bundle.TLS_KEY).exists():
-                raise InputError(f"{folder / role}: has no keys, so this file is another member's.")
+            if not _certifies(letter.certificates[role], folder / role / bundle.REQUEST):
+                raise InputError(
+                    f"{folder / role}: the file is not for its keys. Ask the organiser for this "
+                    "organisation's own."
+                )
             Path(trial, role).mkdir()
             for name in bundle.TLS_KEY, bundle.IDENTITY:
                 Path(trial, role, name).symlink_to((folder / role / name).resolve())
@@ -158,3 +162,11 @@ def _requests(path: Path, own: Application) -> dict[Role, Request]:
     ):
         raise InputError(f"{path}: this is not what `steelyard enrol` wrote. Ask for it again.")
     return found
+
+
+def _certifies(certificate: str, request: Path) -> bool:
+    try:
+        key = x509.load_pem_x509_certificate(certificate.encode()).public_key()
+    except ValueError:
+        return False
+    return request.exists() and Request.parse(read_file(request), request).key == key

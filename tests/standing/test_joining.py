@@ -63,5 +63,6 @@ def test_join_shows_what_the_fingerprint_leaves_out_and_approves_no_task(homes, 
 def test_join_refuses_another_members_file(homes, capsys):
     admit(homes, capsys)
     before = (homes / "lima/silo" / CERTIFICATE).read_bytes()
-    command(capsys, "join", homes / "quito.welcome", "--yes", code=2)
+    said = command(capsys, "join", homes / "quito.welcome", "--yes", code=2)
+    assert "not for its keys" in said.err
     assert (homes / "lima/silo" / CERTIFICATE).read_bytes() == before
