@@ -29,8 +29,9 @@ from steelyard.studies.describe.findings import CategorySummary
 from steelyard.studies.kind import Kind
 from steelyard.studies.kinds import open_study
 from steelyard.studies.results.intervals import Interval
-from steelyard.studies.train.model.building import evaluate, open_task, outputs_of, with_learned
+from steelyard.studies.train.model.building import open_task, with_learned
 from steelyard.studies.train.model.prediction import load_model
+from steelyard.studies.train.model.testing import evaluate, outputs_of
 from steelyard.studies.train.task import Rows, Task
 
 SHARES = 0.5, 0.01, 0.25, 0.04, 0.12, 0.08

@@ -12,7 +12,8 @@ import torch
 from steelyard.config.sources import resolve
 from steelyard.simulation.simulator import Simulator
 from steelyard.studies.scoring.findings import ModelFindings
-from steelyard.studies.train.model.building import evaluate, with_learned
+from steelyard.studies.train.model.building import with_learned
+from steelyard.studies.train.model.testing import evaluate
 from steelyard.studies.train.task import Rows
 
 LABELS = {"gusto": "day30", "adult": "income", "heart": "disease", "diabetes": "readmitted"}

@@ -1,7 +1,7 @@
 """The `training` section."""
 
 import math
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,8 @@ class Training(Section):
     """The rows in one local step, or all that the silo has."""
     local_rate: float | None = Field(None, gt=0, le=1e6)
     """Plain SGD at this rate, in place of one that follows the noise and backs off by itself."""
+    server_step: Literal["sgd", "adam"] = "sgd"
+    """How the model follows the mean update. Under `adam`, `server_rate` is Adam's."""
     server_rate: float | None = Field(None, gt=0, le=1e9)
     """The model moves by this times the mean update, in place of a rate that tunes itself."""
     server_momentum: float = Field(0, ge=0, lt=1)
@@ -44,6 +46,8 @@ class Training(Section):
     @model_validator(mode="after")
     def _extras_need_a_rate(self) -> Self:
         for key in "server_momentum", "server_decay":
+            if getattr(self, key) and self.server_step == "adam":
+                raise ValueError(f"`{key}` has no effect under `server_step: adam`. Remove one")
             if getattr(self, key) and self.server_rate is None:
                 raise ValueError(f"`{key}` needs a fixed rate. Add `server_rate`, or remove it")
         return self

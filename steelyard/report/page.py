@@ -18,7 +18,7 @@ from steelyard.studies.kinds import findings_of
 from steelyard.studies.results.findings import Plot, Series
 from steelyard.studies.results.intervals import Interval
 from steelyard.studies.scoring.findings import ModelFindings
-from steelyard.studies.scoring.names import SCORE_NAMES, format_score
+from steelyard.studies.scoring.names import format_score, score_name
 
 MOST_ROUNDS = 200
 _MOST_POOLS = 100
@@ -70,7 +70,7 @@ def render_page(report: Entry, rounds: Sequence[Entry] | None = None) -> str:
         draw=draw,
         caveats=describe_caveats(report),
         score=format_score,
-        score_names=SCORE_NAMES,
+        name_of_score=score_name,
         participation=describe_participation(report),
         silos=sum(pool["silos"] for pool in report["pools"]),
         regions=sum(len(pool["regions"]) for pool in report["pools"]),

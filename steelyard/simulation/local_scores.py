@@ -18,10 +18,11 @@ from steelyard.simulation.run import LoneRun, alone
 from steelyard.studies.approval import approved_rows
 from steelyard.studies.scoring.findings import Comparison
 from steelyard.studies.train.design import held_out
-from steelyard.studies.train.model.building import evaluate, open_task, with_learned
+from steelyard.studies.train.model.building import open_task, with_learned
 from steelyard.studies.train.model.model_file import read_model
 from steelyard.studies.train.model.modules import fit_rows
 from steelyard.studies.train.model.prediction import rebuild
+from steelyard.studies.train.model.testing import evaluate
 from steelyard.studies.train.recipe import why_unsure
 from steelyard.studies.train.task import Rows
 

@@ -18,6 +18,7 @@ from steelyard.studies.train.design import Design
 from steelyard.studies.train.local.batched import train_together
 from steelyard.studies.train.local.trainer import Trainer
 from steelyard.studies.train.model.modules import fit_rows
+from steelyard.studies.train.model.spectral import spectral_vectors
 from steelyard.studies.train.per_example.answers import RowAnswers
 from steelyard.studies.train.per_example.contribution import PerExampleModel
 from steelyard.studies.train.task import Rows
@@ -40,7 +41,8 @@ class UpdateSilos:
         self, trainer: Trainer, rows: Mapping[str, Rows], rng: np.random.Generator
     ) -> None:
         self._trainer, self._rows, self._rng = trainer, rows, rng
-        self._batching = trainer.task.train is None
+        task = trainer.task
+        self._batching = not (task.train or task.augment or spectral_vectors(trainer.module))
         self.failures: list[str] = []
         """Why each update that counted as zero did so."""
 

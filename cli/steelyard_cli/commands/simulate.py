@@ -19,7 +19,7 @@ from steelyard.report.wording import describe_public_rows
 from steelyard.simulation.any_study import simulate_study
 from steelyard.studies.results.findings import Findings, aligned
 from steelyard.studies.scoring.findings import ModelFindings
-from steelyard.studies.scoring.names import SCORE_NAMES, format_score
+from steelyard.studies.scoring.names import format_score, score_name
 from steelyard_cli.naming import add_study, naming
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def _describe(results: Mapping[str, "Simulation"], alone: Mapping[str, "Simulati
         epsilon = format_epsilon(result.epsilon) if math.isfinite(result.epsilon) else "-"
         return [arm, lead, *rest, epsilon, note]
 
-    rows = [["arm", *(SCORE_NAMES[name] for name in names), "epsilon", ""]]
+    rows = [["arm", *(score_name(name) for name in names), "epsilon", ""]]
     rows += [row(arm, result, ARMS[arm].note) for arm, result in results.items()]
     rows += [row(f"{name} alone", own, "its own rows, no privacy") for name, own in alone.items()]
     guess = "the majority's share" if "accuracy" in names else "the mean"

@@ -74,7 +74,7 @@ class _Trial:
         if content is not None:
             self._stand_in.write_bytes(content)
         try:
-            with _seeded_and_quiet(seed):
+            with seeded_and_quiet(seed):
                 return self._load(self._source)
         except InputError:
             return None
@@ -125,7 +125,7 @@ def _mirrored(source: Path, file: Path) -> Iterator[tuple[Path, Path]]:
 
 
 @contextmanager
-def _seeded_and_quiet(seed: int) -> Iterator[None]:
+def seeded_and_quiet(seed: int) -> Iterator[None]:
     import torch
 
     python, numpy, level = random.getstate(), np.random.get_state(), log.level

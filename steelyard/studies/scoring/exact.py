@@ -5,6 +5,7 @@ means over each class against the rest.
 """
 
 import math
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from steelyard.studies.scoring.findings import Scores
 
 
 def class_scores(outputs: Float64, targets: Float64) -> Scores | None:
-    """From one logit a class along the second axis, or a single logit for two classes.
+    """From one logit a class along the second axis, or one for each label of 0 or 1.
 
     None where the outputs do not fit the labels. A negative label marks a position to ignore.
     """
+    if outputs.ndim == 2 and outputs.shape == targets.shape and outputs.shape[1] > 1:
+        return _mean_over_labels(list(map(class_scores, outputs.T, targets.T)))
     if outputs.size == targets.size:
         logits = np.stack([np.zeros(outputs.size), outputs.ravel()])
     elif outputs.shape[:1] + outputs.shape[2:] == targets.shape:
@@ -30,6 +33,15 @@ def class_scores(outputs: Float64, targets: Float64) -> Scores | None:
     if not len(labels) or not np.isin(labels, range(len(logits))).all():
         return None
     return _class_scores(logits, labels.astype(np.intp))
+
+
+def _mean_over_labels(each: list[Scores | None]) -> Scores | None:
+    """Pooled, they would reward a model that only knows which labels are common."""
+    scored = [own for own in each if own and "auroc" in own.scores]
+    if not scored:
+        return None
+    guess = {name: fmean(own.guess[name] for own in scored) for name in scored[0].guess}
+    return Scores(scores=Scores.mean(scored).scores, guess=guess)
 
 
 def _class_scores(logits: Float64, labels: Indices) -> Scores:

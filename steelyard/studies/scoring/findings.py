@@ -7,7 +7,7 @@ from pydantic import Field
 
 from steelyard.studies.results.findings import Cell, Figure, Findings, Plot, Series, Table
 from steelyard.studies.results.intervals import Interval, Value
-from steelyard.studies.scoring.names import SCORE_NAMES, SHARES
+from steelyard.studies.scoring.names import SHARES, format_score, score_name
 
 _MOST_CURVES = 24
 _MOST_POOLS = 12
@@ -51,8 +51,13 @@ class Scores(Value):
         if self.scores[name].numbers[1] <= guess[name]:
             yield "The model is not clearly better than a constant guess."
             return
-        if start and name in start.values and values[name] <= start.values[name]:
-            yield "The model is no better than its starting point."
+        # A perfect score cannot rise.
+        if start and name in start.values and 1 > values[name] <= start.values[name]:
+            before, after = (format_score(name, own[name]) for own in (start.values, values))
+            yield (
+                f"The model is no better than its starting point: {score_name(name)} went from "
+                f"{before} to {after}."
+            )
         if "log_loss" in values.keys() & guess.keys() and values["log_loss"] >= guess["log_loss"]:
             yield "Its probabilities are no better than a constant guess. Use them only to rank."
 
@@ -159,7 +164,7 @@ class Comparison(Findings):
 def _rows(*columns: dict[str, Interval]) -> list[list[Cell]]:
     return [
         [
-            SCORE_NAMES[name],
+            score_name(name),
             *(
                 Figure(own[name], "share" if name in SHARES else "number") if name in own else ""
                 for own in columns

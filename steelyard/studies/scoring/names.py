@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-SCORE_NAMES = {
+_NAMES = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
     "log_loss": "log-loss",
@@ -14,6 +14,11 @@ SCORE_NAMES = {
 SHARES = "accuracy", "mean_risk"
 
 
+def score_name(name: str) -> str:
+    """A task's own score keeps the name that it has."""
+    return _NAMES.get(name, name)
+
+
 def format_score(name: str, value: float) -> str:
     return f"{value:.1%}" if name in SHARES else f"{value:.3f}"
 
@@ -21,7 +26,7 @@ def format_score(name: str, value: float) -> str:
 def describe_scores(values: Mapping[str, float], majority_share: float | None) -> list[str]:
     """Accuracy stands beside the share that always naming one class gets."""
     return [
-        f"{SCORE_NAMES[name]} {format_score(name, value)}"
+        f"{score_name(name)} {format_score(name, value)}"
         + (f" (majority {majority_share:.1%})" if name == "accuracy" and majority_share else "")
         for name, value in values.items()
         if name != "mean_risk"

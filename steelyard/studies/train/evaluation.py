@@ -45,6 +45,13 @@ class FixedModelScores(TimedContribution):
                 else f"task.model: {file} is your own module. Name the function that builds it."
             )
         given = {"objective": recipe.objective, "model": function or "linear"}
+        if function and recipe.objective != "regression":
+            if recipe.outputs in (None, "values"):
+                raise InputError(
+                    f"task.of: {file} does not say how its outputs give classes. Train it with "
+                    "`task.outputs`."
+                )
+            given["outputs"] = recipe.outputs
         settings = TrainingTask.model_validate(given)
         module = rebuild(file, recipe, tensors, settings, folder).module
         task = make_task(settings, recipe.preprocessing, folder)

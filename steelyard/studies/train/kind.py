@@ -8,7 +8,7 @@ from typing import Any
 from steelyard.config.task import HEADS, count_head_parameters
 from steelyard.config.topology import Topology, topology_of
 from steelyard.core.errors import InputError
-from steelyard.core.files import write_file
+from steelyard.core.files import read_file, write_file
 from steelyard.data.features.public_rows import TEST_ROWS
 from steelyard.data.readers.npz import write_examples
 from steelyard.data.records import Examples
@@ -19,7 +19,7 @@ from steelyard.studies.scoring.findings import ModelFindings
 from steelyard.studies.train.dataset import TrainingData, layer_widths
 from steelyard.studies.train.design import Design
 
-_PREPROCESSING = "preprocessing.json"
+_PREPROCESSING, _START = "preprocessing.json", "start.safetensors"
 
 
 class Training(Kind):
@@ -94,6 +94,8 @@ class Training(Kind):
             (cloud / TEST_ROWS).unlink(missing_ok=True)
         else:
             write_examples(cloud / TEST_ROWS, test)
+        if start := self.dataset.settings.start_from:
+            code[Path(_START)], references["start_from"] = read_file(self.folder / start), _START
         for_silos = preprocessing.model_dump_json(exclude={"transform"}).encode()
         for folder in silos:
             write_file(folder / _PREPROCESSING, for_silos)

@@ -6,6 +6,7 @@ from typing import Self
 import safetensors
 from pydantic import ValidationError, model_validator
 
+from steelyard.config.task import Outputs
 from steelyard.core.errors import InputError
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.records import Fitted
@@ -29,6 +30,8 @@ class Provenance(Fitted):
 class Recipe(Fitted):
     preprocessing: Preprocessing
     objective: str
+    outputs: Outputs | None = "logits"
+    """Of a classifier. None where only its loss shows what they are."""
     widths: tuple[int, ...] | None
     """Of the layers of a built-in head. None for the user's own module."""
     provenance: Provenance | None = None

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from steelyard.config.task import Outputs
 from steelyard.config.topology import Topology
-from steelyard.core.arrays import Float64
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.records import EMPTY_SEAT, Examples
-from steelyard.studies.scoring.exact import class_scores
-from steelyard.studies.scoring.findings import Scores
 from steelyard.studies.train.defaults import Widths
 from steelyard.studies.train.design import Design
 
@@ -55,12 +54,16 @@ def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
 class Task:
     build: Callable[[], nn.Module]
     """A new module, holding the starting weights."""
-    loss: Callable[[Tensor, Tensor], Tensor] = nn.functional.cross_entropy
+    loss: Callable[[Any, Tensor], Tensor] = nn.functional.cross_entropy
     """The mean loss of a batch, from the module's outputs and the targets."""
     train: Callable[[nn.Module, Rows], None] | None = None
     """Trains the module in place for one round. The default is SGD on `loss`."""
-    score: Callable[[Float64, Float64], Scores | None] = class_scores
-    """How good the outputs are on the public test rows."""
+    outputs: Outputs | None = "logits"
+    """None where only the loss can show what they are."""
+    score: Callable[[Any, Tensor], Any] | None = None
+    """The user's own figures of the outputs on the public test rows."""
+    augment: Callable[[Tensor], Tensor] | None = None
+    """A random view of one row's inputs."""
     meaning: bytes = b""
     """A hash of what the module's inputs and outputs stand for, on which members must agree."""
     widths: Widths | None = None

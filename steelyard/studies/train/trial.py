@@ -6,10 +6,12 @@ tries it here first. The messages may quote rows, so no serving silo calls this.
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from steelyard.config import Federation
 from steelyard.config.topology import topology_of
@@ -21,12 +23,20 @@ from steelyard.data.thinning import even_picks
 from steelyard.studies.kind import Rehearsal
 from steelyard.studies.train.defaults import expected_sigma
 from steelyard.studies.train.local.trainer import Trainer
-from steelyard.studies.train.model.building import evaluate, outputs_of, with_learned
+from steelyard.studies.train.model.augmenting import check_augment
+from steelyard.studies.train.model.building import with_learned
 from steelyard.studies.train.model.modules import build_for_training, fit_rows, training_device
 from steelyard.studies.train.model.parameters import (
     layout_digest,
     read_parameters,
     write_parameters,
+)
+from steelyard.studies.train.model.testing import (
+    are_finite,
+    evaluate,
+    outputs_of,
+    reading_of,
+    why_unscored,
 )
 from steelyard.studies.train.per_example.contribution import PerExampleModel
 from steelyard.studies.train.per_example.neighbours import refuse_shared_state
@@ -51,8 +61,9 @@ def try_task(
     for name, rows in silos.items():
         rows = fit_rows(with_learned(rows, learned), module)
         trial.prepare(model, rows)
-        if task.holdout and rows.targets.shape[1:].numel() > 1:
-            raise InputError("task.holdout: private scores need one label a row. Set `holdout: 0`.")
+        if rows.count:
+            first = rows.present.nonzero()[:_LOSS_ROWS, 0]
+            _check_sample(federation, task, module, Rows(rows.inputs[first], rows.targets[first]))
         started = time.monotonic()
         moved |= bool(trial.update(name, model, rows).any())
         slowest = max(slowest, time.monotonic() - started)
@@ -64,15 +75,39 @@ def try_task(
     if slowest > federation.training.deadline:
         raise InputError(f"training.deadline: a round took {slowest:.3g} seconds here. Raise it.")
     write_parameters(module, model)
-    if test and not outputs_of(module, test.inputs).isfinite().all():
+    if test and not are_finite(outputs_of(module, test.inputs)):
         raise InputError("task.model: it gives NaN or infinity on the test rows, so has no score.")
     unscored = test and not evaluate(task, module, test)
     layout = layout_digest(module, task.meaning).hex()[:16]
     summary = (
         f"{len(model):,} trainable parameters, layout {layout}; a round trained in {slowest:.2g} s"
-        + ("; its outputs do not fit the test labels, so it gets no score" if unscored else "")
+        + (f"; it gets no score, as {why_unscored(task)}" if unscored else "")
     )
     return Rehearsal(summary, trial.failing)
+
+
+def _check_sample(federation: Federation, task: Task, module: nn.Module, rows: Rows) -> None:
+    settings, targets = federation.training_task, rows.targets
+    if task.augment:
+        check_augment(task.augment, rows.inputs[0])
+    is_default = settings and not (settings.loss or settings.train) and task.outputs != "values"
+    are_chances = is_default and targets.ndim == 2 and targets.is_floating_point()
+    if are_chances and not torch.allclose(targets.sum(1), targets.new_ones(1), atol=1e-3):
+        raise InputError(
+            "task.loss: a row's targets do not add up to 1, so they are no chances of one "
+            "class. For several labels, name a loss such as `binary_cross_entropy_with_logits`."
+        )
+    if not task.holdout:
+        return
+    if targets.shape[1:].numel() > 1:
+        raise InputError("task.holdout: private scores need one label a row. Set `holdout: 0`.")
+    if task.outputs is None:
+        reading = reading_of(task, outputs_of(module, rows.inputs), targets.cpu())
+        if reading is None or reading.are_values:
+            raise InputError(
+                "task.holdout: the loss does not show how the outputs give classes. Name them in "
+                "`task.outputs`, or set `objective: regression` or `holdout: 0`."
+            )
 
 
 class _SiloTrial:
@@ -134,15 +169,17 @@ def _refuse_loss_of_several_rows(task: Task, module: nn.Module, rows: Rows) -> N
     seats = rows.present.nonzero()[even_picks(rows.count, _LOSS_ROWS), 0]
     targets = rows.targets[seats]
 
-    def slopes(outputs: Tensor, targets: Tensor) -> Tensor:
-        outputs = outputs.clone().requires_grad_()
-        (found,) = torch.autograd.grad(task.loss(outputs.clone(), targets.clone()), outputs)
-        return found.reshape(len(outputs), -1).double()
+    def slopes(outputs: Any, taken: slice) -> Tensor:
+        own = tree_map_only(Tensor, lambda t: t[taken].float().clone().requires_grad_(), outputs)
+        loss = task.loss(tree_map_only(Tensor, Tensor.clone, own), targets[taken].clone())
+        tensors = [leaf for leaf in tree_leaves(own) if isinstance(leaf, Tensor)]
+        found = torch.autograd.grad(loss, tensors, materialize_grads=True)
+        return torch.cat([part.reshape(len(part), -1) for part in found], dim=1).double()
 
     try:
         outputs = outputs_of(module, rows.inputs[seats])
-        together = slopes(outputs, targets)
-        alone = torch.cat(list(map(slopes, outputs[:, None], targets[:, None])))
+        together = slopes(outputs, slice(None))
+        alone = torch.cat([slopes(outputs, slice(at, at + 1)) for at in range(len(seats))])
     except Exception:
         return  # training shows whether that matters, and why
     pulls = together.square().sum(1)

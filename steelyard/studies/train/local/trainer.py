@@ -8,6 +8,7 @@ from steelyard.config import Federation
 from steelyard.core.arrays import Float32
 from steelyard.studies.train.defaults import Defaults
 from steelyard.studies.train.local.descent import GuardedDescent, PlainDescent, draw_batches
+from steelyard.studies.train.model.augmenting import views_of
 from steelyard.studies.train.model.modules import Buffers
 from steelyard.studies.train.model.parameters import (
     as_tensor,
@@ -38,7 +39,9 @@ class Trainer:
         write_parameters(self.module, model)
         try:
             if self.task.train:
-                self.task.train(self.module, rows)
+                self.task.train(
+                    self.module, Rows(views_of(rows.inputs, self.task.augment), rows.targets)
+                )
             elif len(rows):
                 self._descend(rows, rng, steps or self.training.local_steps)
         finally:
@@ -53,7 +56,8 @@ class Trainer:
         parameters = list(trainable(self.module).values())
 
         def gradients(batch: Tensor) -> list[Tensor]:
-            loss = self.task.loss(self.module(rows.inputs[batch[0]]), rows.targets[batch[0]])
+            inputs = views_of(rows.inputs[batch[0]], self.task.augment)
+            loss = self.task.loss(self.module(inputs), rows.targets[batch[0]])
             slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
             return [slope.to_dense()[None] for slope in slopes]
 

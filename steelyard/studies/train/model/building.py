@@ -8,9 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from steelyard.config.federation import Federation
 from steelyard.config.task import TrainingTask
@@ -18,13 +17,12 @@ from steelyard.core.errors import InputError
 from steelyard.data.features.learned import Learned
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.user_code import blaming, find_function
-from steelyard.studies.scoring.exact import class_scores, quantity_scores
-from steelyard.studies.scoring.findings import Scores
 from steelyard.studies.train.dataset import TrainingData, layer_widths
 from steelyard.studies.train.defaults import Widths
+from steelyard.studies.train.model.modules import as_plain
+from steelyard.studies.train.model.outputs import Loss, taking
+from steelyard.studies.train.model.warm_start import load_start
 from steelyard.studies.train.task import Rows, Task, squared_error
-
-_BATCH_VALUES, _LEAST_BATCH = 2**20, 64
 
 
 def open_task(federation: Federation, folder: Path) -> Task:
@@ -47,11 +45,18 @@ def make_task(settings: TrainingTask, preprocessing: Preprocessing, folder: Path
     else:
         build = partial(build_head, layer_widths(settings, preprocessing))
     regression = settings.objective == "regression"
+    outputs = settings.outputs or ("values" if regression else "logits")
+    loss: Loss = squared_error if regression else nn.functional.cross_entropy
+    is_in_loss = {"model", "loss"} <= own.keys() and not (settings.outputs or regression)
     return Task(
-        build=partial(_seeded, build),
-        loss=own.get("loss", squared_error if regression else nn.functional.cross_entropy),
+        build=partial(
+            _seeded, build, folder / settings.start_from if settings.start_from else None
+        ),
+        loss=own.get("loss", taking(outputs, loss) if "model" in own else loss),
         train=own.get("train"),
-        score=quantity_scores if regression else class_scores,
+        outputs=None if is_in_loss else outputs,
+        score=own.get("score"),
+        augment=own.get("augment"),
         meaning=preprocessing.meaning,
         widths=Widths(preprocessing.active_width, preprocessing.labels.outputs),
         preprocessing=preprocessing,
@@ -68,51 +73,19 @@ def build_head(widths: Sequence[int]) -> nn.Module:
     return layers[0]
 
 
-def evaluate(task: Task, module: nn.Module, rows: Rows | None) -> Scores | None:
-    """None where there is nothing to score: no rows, or outputs that do not fit their labels."""
-    if rows is None or not len(rows):
-        return None
-    outputs = outputs_of(module, rows.inputs).double().numpy()
-    if not np.isfinite(outputs).all():
-        return None
-    return task.score(outputs, rows.targets.double().numpy())
-
-
 def with_learned(rows: Rows, learned: Learned) -> Rows:
     """As the model takes them."""
     return Rows.of(learned.examples(rows.examples)) if learned != Learned() else rows
 
 
-def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:
-    """What the module makes of `inputs` in evaluation mode, on the CPU."""
-    weights = next(module.parameters())
-    dtype = weights.dtype if inputs.is_floating_point() else inputs.dtype
-    small = isinstance(module, nn.Linear | nn.Sequential) and inputs.is_floating_point()
-    widest = max([inputs[0].numel(), *(len(p) for p in module.parameters() if p.ndim)])
-    batch = max(_LEAST_BATCH, _BATCH_VALUES // widest if small else 0)
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        with torch.no_grad(), blaming("model", type(module).__name__):
-            outputs = [
-                module(part.to(weights.device, dtype)) for part in torch.split(inputs, batch)
-            ]
-    finally:
-        for part, training in modes.items():
-            part.training = training
-    if not isinstance(outputs[0], Tensor):
-        raise InputError(
-            f"task.model: the module gives a {type(outputs[0]).__name__}. Have `forward` return "
-            "one tensor, for example `self.model(inputs).logits`."
-        )
-    return torch.cat(outputs).float().cpu()
-
-
-def _seeded(build: Callable[[], nn.Module]) -> nn.Module:
+def _seeded(build: Callable[[], nn.Module], start: Path | None) -> nn.Module:
     # Frozen weights never travel, so randomly initialised ones must be alike at every member.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return build()
+        module = as_plain(build())
+    if start:
+        load_start(module, start)
+    return module
 
 
 def _own_model(build: Callable[..., Any], name: str, preprocessing: Preprocessing) -> nn.Module:

@@ -4,6 +4,7 @@ Rows lie along the last axis, as torch is slow along a short one such as two cla
 before the last two count silos.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ def as_head(module: nn.Module, loss: Callable[[Tensor, Tensor], Tensor], like: R
         return None
     if like.targets.is_floating_point() and parts[-1].out_features != 1:
         return None
-    if isinstance(loss, CalibratedLoss):
+    if isinstance(loss := inspect.unwrap(loss), CalibratedLoss):
         return Head(loss.errors)
     if loss is squared_error and parts[-1].out_features == 1:
         return Head(Tensor.sub_)

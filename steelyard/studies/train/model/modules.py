@@ -10,6 +10,8 @@ from steelyard.studies.train.model.parameters import trainable
 from steelyard.studies.train.task import Rows, Task
 
 CPU = torch.device("cpu")
+COMPILED = "_orig_mod"
+"""What a compiled module calls the one inside it."""
 
 
 def training_device(federation: Federation) -> torch.device:
@@ -37,6 +39,16 @@ def build_for_training(task: Task, device: torch.device = CPU) -> nn.Module:
     if any(parameter.dtype != torch.float32 for parameter in trainable(module).values()):
         module.float()
     return module.to(device)
+
+
+def as_plain(module: nn.Module) -> nn.Module:
+    """Without `torch.compile`, which renames parameters, and takes a time that depends on rows."""
+    module = getattr(module, COMPILED, module)
+    vars(module).pop("_compiled_call_impl", None)
+    for name, child in module.named_children():
+        if (plain := as_plain(child)) is not child:
+            setattr(module, name, plain)
+    return module
 
 
 def fit_rows(rows: Rows, module: nn.Module) -> Rows:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from steelyard.core.arrays import Float32, Floats
+from steelyard.studies.train.model.spectral import settle_spectral_norms
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
@@ -41,6 +43,21 @@ def write_parameters(module: nn.Module, vector: Floats) -> None:
     source = as_tensor(vector)
     for _, parameter, span in spans(module):
         parameter.detach().copy_(source[span].view_as(parameter))
+    settle_spectral_norms(module)
+
+
+def padding_rows(module: nn.Module) -> list[slice]:
+    """Places in the flat vector that get no gradient, and so must get no noise either."""
+    places = {id(parameter): span.start for _, parameter, span in spans(module)}
+    holders = Counter(id(p) for _, p in module.named_parameters(remove_duplicate=False))
+    found = []
+    for layer in module.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.padding_idx is not None:
+            key, width = id(layer.weight), layer.embedding_dim
+            if key in places and holders[key] == 1:  # a tied weight is trained elsewhere
+                start = places[key] + layer.padding_idx * width
+                found.append(slice(start, start + width))
+    return found
 
 
 def as_tensor(vector: Floats) -> Tensor:

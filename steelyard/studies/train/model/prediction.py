@@ -1,6 +1,6 @@
 """Applying a finished model to new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,16 @@ from steelyard.core.errors import InputError
 from steelyard.data.features.labels import Classes, Quantity
 from steelyard.data.features.preprocessing import Preprocessing, usable_rows
 from steelyard.data.readers.loaders import LoaderReader
-from steelyard.data.records import Array, Records
+from steelyard.data.records import Array, Records, quoted
 from steelyard.studies.glm.model import RegressionModel
-from steelyard.studies.train.model.building import build_head, make_task, outputs_of
+from steelyard.studies.train.model.building import build_head, make_task
 from steelyard.studies.train.model.model_file import read_model
 from steelyard.studies.train.model.modules import build_for_training
+from steelyard.studies.train.model.outputs import Reading, main_output
+from steelyard.studies.train.model.testing import outputs_of, reading_of
+from steelyard.studies.train.model.warm_start import misfit
 from steelyard.studies.train.recipe import Recipe, is_regression
+from steelyard.studies.train.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,8 @@ class Predictions:
     records: Records
     """The rows that could be read, in the order of the file."""
     values: Array
-    """For each row a class's name, a number, or the outputs of a module that has neither."""
+    """For each row a class's name, a number, 0 or 1 for each label, a class for each position, or
+    the outputs themselves where their meaning is not known."""
     classes: tuple[str, ...] = ()
     probabilities: Float32 | None = None
     """A column for each of `classes`."""
@@ -38,6 +43,7 @@ class TrainedModel:
     module: nn.Module
     preprocessing: Preprocessing
     objective: str
+    task: Task = field(repr=False)
 
     def predict(self, path: Location) -> Predictions:
         """`path` holds the kind of data that the model was trained on. It needs no labels."""
@@ -50,19 +56,33 @@ class TrainedModel:
         if not usable.all():
             records, features = records.take(usable), features[usable]
         outputs = outputs_of(self.module, torch.from_numpy(features))
-        labels = self.preprocessing.labels
+        labels, count = self.preprocessing.labels, len(records)
         if isinstance(labels, Quantity) and labels.scale:
-            scaled = outputs.reshape(len(records)).double().numpy()
+            scaled = main_output(outputs).reshape(count).double().numpy()
             return Predictions(records, scaled * labels.scale.deviation + labels.scale.mean)
-        if outputs.numel() == len(records) and self.objective == "classification":
-            outputs = nn.functional.pad(outputs.reshape(-1, 1), (1, 0))
-        if self.objective == "regression" or outputs.ndim != 2:
-            flat = outputs.reshape(len(records), -1)
-            return Predictions(records, flat.squeeze(1).numpy())
-        named = labels.names if isinstance(labels, Classes) else ()
-        classes = (*named, *map(str, range(len(named), outputs.shape[1])))
-        chosen = np.array(classes, object)[outputs.argmax(1).numpy()]
-        return Predictions(records, chosen, classes, outputs.softmax(1).numpy())
+        like = labels.encode(records)[0] if labels.kind == "as loaded" else np.zeros(count, int)
+        targets = torch.zeros_like(torch.from_numpy(like))
+        reading = reading_of(self.task, outputs, targets)
+        if reading is None or reading.are_values or len(reading.outputs) % count:
+            raw = reading.outputs if reading and reading.are_values else main_output(outputs)
+            return Predictions(records, raw.reshape(count, -1).squeeze(1).numpy())
+        return _classified(records, reading, labels.names if isinstance(labels, Classes) else ())
+
+
+def _classified(records: Records, reading: Reading, named: tuple[str, ...]) -> Predictions:
+    logits, count = reading.outputs, len(records)
+    if logits.numel() == count:
+        logits = nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+    elif logits.numel() == reading.targets.numel():
+        each = logits.reshape(count, -1)
+        names = tuple(map(str, range(each.shape[1])))
+        return Predictions(records, (each > 0).long().numpy(), names, each.sigmoid().numpy())
+    if logits.shape[:-1] != (count,):
+        positions = logits.argmax(1)
+        return Predictions(records, positions.reshape(count, -1, *positions.shape[2:]).numpy())
+    classes = (*named, *map(str, range(len(named), logits.shape[1])))
+    chosen = np.array(classes, object)[logits.argmax(1).numpy()]
+    return Predictions(records, chosen, classes, logits.softmax(1).numpy())
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,22 +136,24 @@ def rebuild(
     if recipe.widths:
         with torch.device("meta"):  # the file's own tensors fill it, whatever size it claims
             module = build_head(recipe.widths)
+        task = Task(
+            lambda: module, outputs="values" if recipe.objective == "regression" else "logits"
+        )
     else:
         if not (settings and "model" in settings.functions):
             raise InputError(
                 f"{path}: holds the weights of a module of your own. Name the federation file "
                 "whose `task.model` builds it, with --federation."
             )
-        module = build_for_training(make_task(settings, preprocessing, start))
+        task = make_task(settings.model_copy(update={"start_from": None}), preprocessing, start)
+        module = build_for_training(task)
         if preprocessing.reader.kind == "loader":
             reader = LoaderReader(loader=settings.loader).within(start)
             preprocessing = preprocessing.model_copy(update={"reader": reader})
-    own = module.named_parameters(remove_duplicate=False)
-    shapes = {name: tensor.shape for name, tensor in own if tensor.requires_grad}
-    if differing := set(shapes.items()) ^ {(name, t.shape) for name, t in tensors.items()}:
+    if name := misfit(module, tensors):
         raise InputError(
-            f"{path}: the parameter `{min(differing)[0]}` differs from that of the module built "
+            f"{path}: the parameter {quoted(name)} differs from that of the module built "
             "here. Use the code that the model was trained with."
         )
     module.load_state_dict(tensors, strict=False, assign=bool(recipe.widths))
-    return TrainedModel(module.eval(), preprocessing, recipe.objective)
+    return TrainedModel(module.eval(), preprocessing, recipe.objective, task)

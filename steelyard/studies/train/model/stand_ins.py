@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -13,6 +14,8 @@ def call_with(module: nn.Module, stand_ins: Mapping[int, Tensor], *inputs: Tenso
     Each layer is named once. Given both names of a layer that the module holds twice, as its own
     search for tied weights would give, `functional_call` leaves the stand-ins in for good.
     """
+    if isinstance(module, torch.jit.ScriptModule):
+        module = nn.Sequential(module)  # `functional_call` takes it only inside a plain one
     named = {
         name: stand_ins[id(tensor)]
         for prefix, layer in module.named_modules()

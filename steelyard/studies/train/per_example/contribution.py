@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +17,10 @@ from steelyard.core.clipping import Terms
 from steelyard.core.errors import InputError
 from steelyard.core.vectors import Batch
 from steelyard.studies.kind import TimedContribution, least_seconds
+from steelyard.studies.train.model.augmenting import Augment, views_of
 from steelyard.studies.train.model.calibration import CalibratedLoss
 from steelyard.studies.train.model.modules import Buffers
+from steelyard.studies.train.model.outputs import UNKNOWN, Reading, read, taking
 from steelyard.studies.train.model.parameters import (
     count_parameters,
     layout_digest,
@@ -36,6 +39,8 @@ from steelyard.studies.train.per_example.state import run_apart
 from steelyard.studies.train.task import Rows, Task
 
 _TIMED_BATCHES, _TIMED_HEAD_BATCHES = 2, 16
+_MOST_COPIED = 2**27
+"""Rows with more values may not fit in memory, and are filled a batch at a time."""
 
 log = logging.getLogger(__name__)
 
@@ -55,16 +60,24 @@ class PerExampleModel:
         self.unit = federation.unit
         self.calibrates = federation.calibrates
         self.layout, self._buffers = layout_digest(module, task.meaning), Buffers(module)
-        self._loss = CalibratedLoss.of(federation) if self.calibrates else task.loss
+        self._loss, self._outputs, self.augment = task.loss, task.outputs, task.augment
+        if self.calibrates:
+            self._loss = taking(task.outputs, CalibratedLoss.of(federation))
         self._holders = [module]
         if isinstance(holder := inspect.unwrap(task.loss), nn.Module):
             self._loss = partial(run_apart, holder.eval())
             self._holders.append(holder)
         self._by_shape: dict[object, RowGradients] = {}
 
-    def on(self, rows: Rows) -> "PerExampleGradients":
+    def on(self, rows: Rows, augments: bool = True) -> "PerExampleGradients":
         """`rows` fill whole slots, and some of their seats may be empty."""
-        return PerExampleGradients(self, rows)
+        return PerExampleGradients(self, rows, self.augment if augments else None)
+
+    def read(self, outputs: Any, targets: Tensor) -> Reading:
+        """Of one row, or of a built-in head."""
+        if (reading := read(self._outputs, self._loss, outputs, targets)) is None:
+            raise ValueError(UNKNOWN)
+        return reading
 
     def prepare(self, like: Rows) -> RowGradients:
         """Get ready for rows of this shape and type. Refuses a model that mixes them."""
@@ -90,22 +103,32 @@ class SeatedRows:
     """With a made-up row in each empty seat, and cut into batches of whole slots."""
 
     def __init__(self, rows: Rows, seats: int, batch: int) -> None:
-        self.held, self.filler = rows.present.numpy(), made_up(rows, 1)
-        self.rows = Rows(
-            _filled(rows.inputs, self.held, self.filler.inputs),
-            _filled(rows.targets, self.held, self.filler.targets),
-        )
+        self.rows, self._held, self.filler = rows, rows.present.numpy(), made_up(rows, 1)
+        self._is_filled = rows.inputs.numel() <= _MOST_COPIED
+        if self._is_filled:
+            self.rows = self._filled(slice(None))
         self.size = max(seats, batch - batch % seats)
         self.ranges = [
             range(len(rows))[at : at + self.size] for at in range(0, len(rows), self.size)
         ]
 
+    def batch(self, seats: range) -> tuple[Rows, Flags]:
+        """And which of them are real."""
+        own, rows = slice(seats.start, seats.stop), self.rows
+        found = Rows(rows.inputs[own], rows.targets[own]) if self._is_filled else self._filled(own)
+        return found, self._held[own]
+
+    def _filled(self, own: slice) -> Rows:
+        held, rows, filler = torch.from_numpy(self._held[own]), self.rows, self.filler
+        inputs = _where(held, rows.inputs[own], filler.inputs)
+        return Rows(inputs, _where(held, rows.targets[own], filler.targets))
+
 
 class PerExampleGradients(TimedContribution):
     """Every seat is worked on, full or empty. A row that raises counts as an empty seat."""
 
-    def __init__(self, model: PerExampleModel, rows: Rows) -> None:
-        self._model, self._gradients = model, model.prepare(rows)
+    def __init__(self, model: PerExampleModel, rows: Rows, augment: Augment | None) -> None:
+        self._model, self._gradients, self._augment = model, model.prepare(rows), augment
         self.inputs = self.length = count_parameters(model.module)
         self.layout = model.layout
         self._seated = SeatedRows(rows, model.unit.seats, self._gradients.batch)
@@ -119,8 +142,10 @@ class PerExampleGradients(TimedContribution):
         seated = self._seated
         isolation = Isolation(self._gradients, seated.filler)
         for seats in seated.ranges:
-            found, taken = isolation.gradients(seated.rows, seated.held, seats)
-            self.raised[seats.start : seats.stop] = seated.held[seats.start : seats.stop] & ~taken
+            rows, held = seated.batch(seats)
+            rows = Rows(views_of(rows.inputs, self._augment), rows.targets)
+            found, taken = isolation.gradients(rows, held, range(len(seats)))
+            self.raised[seats.start : seats.stop] = held & ~taken
             parts = [piece.descent() for piece in found.pieces] if found else []
             lengths = (
                 found.error_lengths.double().numpy() if found and self._model.calibrates else None
@@ -155,7 +180,5 @@ def without_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _filled(values: Tensor, held: Flags, filler: Tensor) -> Tensor:
-    if held.all():
-        return values
-    return torch.where(torch.from_numpy(held).view(-1, *[1] * (values.ndim - 1)), values, filler)
+def _where(held: Tensor, values: Tensor, filler: Tensor) -> Tensor:
+    return torch.where(held.view(-1, *[1] * (values.ndim - 1)), values, filler)

@@ -60,7 +60,7 @@ def _others(model: PerExampleModel, rows: Rows, weights: Float32, direction: Flo
     """A number for each row but the first, which changes if its gradient does."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        batches = list(model.on(rows).batches(weights))
+        batches = list(model.on(rows, augments=False).batches(weights))
     found = [
         np.where(b.held, sum((part.dots(direction) for part in b.parts), 0.0), 0) for b in batches
     ]

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from steelyard.core.arrays import Float32
 from steelyard.core.vectors import Batch
@@ -31,7 +31,7 @@ class HeldOutRows:
     def __init__(self, model: PerExampleModel, rows: Rows, card: Scorecard) -> None:
         self._model, self._card, way = model, card, model.prepare(rows)
         self._seated = SeatedRows(rows, model.unit.seats, way.batch)
-        self._forward = _Forward(model.module, way, card)
+        self._forward = _Forward(model, way, card)
         self.error: BaseException | None = None
 
     def batches(self, weights: Float32, inputs: Float32, start: int) -> Iterator[Batch]:
@@ -40,8 +40,9 @@ class HeldOutRows:
         seated, self.error = self._seated, None
         isolation = Isolation(self._forward, seated.filler)
         for seats in seated.ranges:
-            found, taken = isolation.gradients(seated.rows, seated.held, seats)
-            if (seated.held[seats.start : seats.stop] & ~taken).any():
+            rows, held = seated.batch(seats)
+            found, taken = isolation.gradients(rows, held, range(len(seats)))
+            if (held & ~taken).any():
                 self.error = isolation.error
             values = found.pieces[0].factors[0].numpy() if found else np.zeros((len(seats), _WIDTH))
             verdicts = Verdicts(*values.astype(np.float64).T)
@@ -51,8 +52,8 @@ class HeldOutRows:
 class _Forward:
     """Stands in for a way to find gradients, and runs the model in that way."""
 
-    def __init__(self, module: nn.Module, way: RowGradients, card: Scorecard) -> None:
-        self._module, self._way, self.batch = module, way, way.batch
+    def __init__(self, model: PerExampleModel, way: RowGradients, card: Scorecard) -> None:
+        self._module, self._read, self._way, self.batch = model.module, model.read, way, way.batch
         self._judge: Callable[[Tensor, Tensor], Tensor] = _of_numbers
         if isinstance(card, ClassCard):
             self._judge = partial(_of_classes, is_binary=card.is_binary)
@@ -60,7 +61,7 @@ class _Forward:
     def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
         with torch.no_grad():
             if isinstance(self._way, ClosedForm):
-                values = self._judge(self._module(inputs), targets)
+                values = self._judge(*self._read(self._module(inputs), targets)[:2])
             elif isinstance(self._way, Vectorised):
                 with mappable_kernels():
                     values = torch.vmap(self._of_row, randomness="different")(inputs, targets)
@@ -69,7 +70,7 @@ class _Forward:
         return Gradients([Piece(slice(0, _WIDTH), (values,))], values[:, 0])
 
     def _of_row(self, row: Tensor, target: Tensor) -> Tensor:
-        return self._judge(run_apart(self._module, row[None]), target[None])[0]
+        return self._judge(*self._read(run_apart(self._module, row[None]), target[None])[:2])[0]
 
 
 def _of_numbers(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -79,7 +80,7 @@ def _of_numbers(outputs: Tensor, targets: Tensor) -> Tensor:
 
 def _of_classes(outputs: Tensor, targets: Tensor, is_binary: bool) -> Tensor:
     """It indexes nothing by a label, so none can raise, or reach another row."""
-    labels, logits = targets.reshape(len(targets)), outputs.reshape(len(targets), -1).float()
+    labels, logits = targets.reshape(-1), outputs.reshape(targets.numel(), -1).float()
     if logits.shape[1] == 1:
         logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
     chances, places = logits.log_softmax(1), torch.arange(logits.shape[1])

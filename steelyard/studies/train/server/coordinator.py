@@ -14,6 +14,7 @@ from steelyard.planning.forecast import planned_rounds
 from steelyard.studies.coordinator import Coordinator, Outcome
 from steelyard.studies.release import Estimate, Release
 from steelyard.studies.train.defaults import Widths
+from steelyard.studies.train.server.adam import Adam
 from steelyard.studies.train.server.averaged_descent import AveragedDescent
 from steelyard.studies.train.server.disagreement import smooth, weighted_mean
 from steelyard.studies.train.server.merging import merge
@@ -33,13 +34,17 @@ class TrainingCoordinator(Coordinator):
         super().__init__(topology, layout, planned_rounds(topology))
         self.clipping = topology.federation.clipping
         task = topology.federation.training_task
-        self.server: ServerStep | AveragedDescent
-        if task and task.model == "additive" and topology.federation.calibrates:
+        self.server: ServerStep | AveragedDescent | Adam
+        if topology.federation.training.server_step == "adam":
+            self.server = Adam(topology.federation, model)
+        elif task and task.model == "additive" and topology.federation.calibrates:
             self.server = AveragedDescent(topology, model)
         else:
             self.server = ServerStep(topology, model, widths)
         self.schedule = _SCHEDULES[topology.federation.privacy.schedule](topology)
         self._smoothed: Estimate | None = None
+        self.fixed: list[slice] = []
+        """Weights that stay as they are."""
 
     @property
     def length(self) -> int:
@@ -89,6 +94,8 @@ class TrainingCoordinator(Coordinator):
         merged = merge(releases, [self.terms(r.pool) for r in releases], self.clipping)
         trust = schedule.follow(releases, merged, measured)
         update = merged.update if trust == 1 else merged.update * trust
+        for span in self.fixed:
+            update[span] = 0
         self.server.apply(update, merged.sigma * trust)
 
         unit = (2 * self.topology.federation.training.clip) ** -2

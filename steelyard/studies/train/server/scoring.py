@@ -18,19 +18,16 @@ from steelyard.studies.coordinator import FIRST_FORMAT
 from steelyard.studies.scoring.findings import ColumnEffect, ModelFindings, Scores
 from steelyard.studies.scoring.quantity_card import in_label_units
 from steelyard.studies.train.dataset import TrainingData
-from steelyard.studies.train.model.building import (
-    evaluate,
-    open_task,
-    public_test_rows,
-    with_learned,
-)
+from steelyard.studies.train.model.building import open_task, public_test_rows, with_learned
 from steelyard.studies.train.model.model_file import save_model
 from steelyard.studies.train.model.modules import build_for_training
 from steelyard.studies.train.model.parameters import (
     layout_digest,
+    padding_rows,
     read_parameters,
     write_parameters,
 )
+from steelyard.studies.train.model.testing import evaluate, why_unscored
 from steelyard.studies.train.server.coordinator import TrainingCoordinator
 from steelyard.studies.train.server.effects import column_effects
 from steelyard.studies.train.server.stages import StagedCoordinator
@@ -56,6 +53,7 @@ class ScoringCoordinator(StagedCoordinator):
         self._task, self.module, self._test = task, module, test
         layout = layout_digest(module, task.meaning)
         training = TrainingCoordinator(topology, read_parameters(module), task.widths, layout)
+        training.fixed = padding_rows(module)
         super().__init__(task.design(topology, module, is_noisy), training)
         self._first = training.server.model
         self._scored: tuple[int, Scores | None] = -1, None
@@ -132,7 +130,7 @@ class CloudCoordinator(ScoringCoordinator):
         self.public_rows = task.preprocessing.made_public if task.preprocessing else 0
         # Before round 1, so that a model that cannot be scored has cost nothing.
         if self._test and not self.is_surveying and not self.start:
-            log.warning("the model's outputs do not fit the test rows' labels, so it gets no score")
+            log.warning("the model gets no score, as %s", why_unscored(task))
 
     def restore(self, state: Mapping[str, Floats]) -> None:
         shared = TrainingData(self.topology.federation, self._folder).shared
@@ -148,5 +146,7 @@ class CloudCoordinator(ScoringCoordinator):
         if self.is_surveying or not (fitted := self.preprocessing):
             return []
         federation, holdout = self.topology.federation, self.design.holdout if self.tally else 0
-        save_model(federation, self._folder, self.handed_over(), fitted, holdout, out / MODEL)
+        save_model(
+            federation, self._folder, self._task, self.handed_over(), fitted, holdout, out / MODEL
+        )
         return [MODEL]

@@ -29,7 +29,7 @@ class ServerStep:
     """
 
     def __init__(self, topology: Topology, model: Float32, widths: Widths | None = None) -> None:
-        self.model = model
+        self.model = self._start = model
         """What the silos train from next. It is replaced, never changed in place."""
         federation = topology.federation
         self._defaults = Defaults(federation, len(model), expected_sigma(federation), widths)
@@ -50,8 +50,10 @@ class ServerStep:
         components = self._defaults.components
         # A run that settles has corrected an unknown part of its noise.
         if components and self._noise_variance and not self._defaults.settles:
-            evened = self.model / self._paces  # the filter takes the noise to be alike throughout
-            return denoise_head(evened, components, self._noise_variance**0.5) * self._paces
+            # The filter takes the noise to be alike throughout.
+            evened = (self.model - self._start) / self._paces
+            moved = denoise_head(evened, components, self._noise_variance**0.5) * self._paces
+            return self._start + moved
         return self._vectors.get("average", self.model)
 
     def apply(self, update: Floats, sigma: float) -> None:
