@@ -17,7 +17,7 @@ import numpy as np
 from steelyard.data.records import Array
 
 _MOST_BYTES = 2**28
-_MOST_COLUMNS = 6
+_FEWEST_ROWS, _MOST_COLUMNS = 3, 6
 _HUGE = 987654321
 _NUMBER = re.compile(rb"(?<![\w.])-?\d+(\.\d+)?([eE][-+]?\d+)?")
 
@@ -47,7 +47,7 @@ def neighbours_of(path: Path, most_rows: int | None) -> Neighbours | None:
     rows = max((len(array) for array in arrays.values() if array.ndim), default=0)
     by_row = [key for key, array in arrays.items() if array.ndim and len(array) == rows]
     count = min(rows, most_rows or rows)
-    if count < 3:
+    if count < _FEWEST_ROWS:
         return None
 
     def first(count: int) -> Arrays:
@@ -75,7 +75,8 @@ def _of_text(path: Path, most_rows: int | None) -> Neighbours | None:
         content = file.read(_MOST_BYTES if most_rows is None else 2**22)
     lines = content.splitlines(keepends=True)
     lines = lines[: -1 if len(content) < path.stat().st_size else None][:most_rows]
-    if b"\0" in content or not lines:
+    # A line or two name where the rows are, or how to make them, and are no rows themselves.
+    if b"\0" in content or len(lines) < _FEWEST_ROWS:
         return None
     middle = len(lines) // 2
     line, edits = lines[middle], []

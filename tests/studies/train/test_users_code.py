@@ -6,6 +6,8 @@ import torch
 
 from steelyard.config import render_federation
 from steelyard.core.clipping import Terms
+from steelyard.data.readers.loader_check import refuse_mixing_loader
+from steelyard.data.records import Examples
 from steelyard.data.sealed_rows import SEALED_ROWS, SealedRows
 from steelyard.studies.kinds import open_study
 from steelyard.studies.train.contribution import training_contribution
@@ -163,6 +165,16 @@ def test_a_loader_that_keeps_rows_apart_passes(tmp_path, capsys, caplog, data, l
     write(tmp_path, data, loader=loader)
     command(capsys, "check", tmp_path / "f.yaml")
     assert "could not be tried" not in caplog.text
+
+
+def test_a_file_that_only_names_where_the_rows_are_is_not_taken_for_them(tmp_path, caplog):
+    (tmp_path / "count.txt").write_text("200\n")
+
+    def load(path):
+        return Examples(np.ones((min(int(path.read_text()), 999), 2)), np.zeros(200, int))
+
+    refuse_mixing_loader(load, tmp_path / "count.txt", "task.py:load")
+    assert "could not be tried" in caplog.text
 
 
 def test_a_row_that_raises_is_emptied_before_it_can_slow_a_round(tmp_path):
