@@ -3,13 +3,14 @@
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
 
 from steelyard.core.errors import StorageError
 from steelyard.core.files import PRIVATE, replacing
-from steelyard.data.records import Examples
+from steelyard.data import spilling
+from steelyard.data.records import Array, Examples
 from steelyard.data.slots import Placing
 
 SEALED_ROWS = "sealed-rows.npz"
@@ -29,7 +30,7 @@ class SealedRows:
     def load(cls, path: Path) -> Self:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-                examples = Examples(arrays["x"], arrays["y"])
+                examples = Examples(_inputs(file, arrays), arrays["y"])
                 placing = Placing.model_validate_json(str(arrays["placing"]))
                 return cls(examples, arrays["study"].tobytes(), placing, str(arrays["source_hash"]))
         except FileNotFoundError as error:
@@ -48,3 +49,15 @@ class SealedRows:
                 placing=self.placing.model_dump_json(),
                 source_hash=self.source_hash,
             )
+
+
+def _inputs(file: BinaryIO, arrays: np.lib.npyio.NpzFile) -> Array:
+    """Many are mapped from the file, where `savez` has left them uncompressed."""
+    if arrays.zip is None or arrays.zip.getinfo("x.npy").file_size <= spilling.MOST_IN_MEMORY:
+        return np.asarray(arrays["x"])
+    with arrays.zip.open("x.npy") as member:
+        start = file.tell()
+        np.lib.format.read_magic(member)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        start += member.tell()
+    return np.asarray(np.memmap(file, dtype, "c", start, shape, "F" if is_fortran else "C"))

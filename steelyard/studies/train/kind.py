@@ -11,8 +11,13 @@ from steelyard.core.errors import InputError
 from steelyard.core.files import read_file, write_file
 from steelyard.data.features.public_rows import TEST_ROWS
 from steelyard.data.readers.npz import write_examples
-from steelyard.data.records import Examples
-from steelyard.data.user_code import gather_code, keep_workers_from_forking
+from steelyard.data.records import Examples, log, quoted
+from steelyard.data.sources import overlap
+from steelyard.data.user_code import (
+    gather_code,
+    keep_workers_from_forking,
+    source_file,
+)
 from steelyard.studies.coordinator import Coordinator
 from steelyard.studies.kind import Kind, Rehearsal, TimedContribution
 from steelyard.studies.scoring.findings import ModelFindings
@@ -96,6 +101,7 @@ class Training(Kind):
             write_examples(cloud / TEST_ROWS, test)
         if start := self.dataset.settings.start_from:
             code[Path(_START)], references["start_from"] = read_file(self.folder / start), _START
+        code |= self._side_files()
         for_silos = preprocessing.model_dump_json(exclude={"transform"}).encode()
         for folder in silos:
             write_file(folder / _PREPROCESSING, for_silos)
@@ -105,6 +111,24 @@ class Training(Kind):
         holdout = self.dataset.holdout or self.dataset.settings.holdout
         changes = {"public": None, "test": None, "holdout": holdout, "prepared": _PREPROCESSING}
         return changes | references
+
+    def _side_files(self) -> dict[Path, bytes]:
+        settings = self.dataset.settings
+        if not (source := settings.model not in HEADS and source_file(settings.model, self.folder)):
+            return {}
+        from steelyard.studies.train.model.side_files import side_files
+
+        root, silos = source.resolve().parent, self.federation.silos.values()
+        private = [self.folder / name for name in [settings.data, *(s.data for s in silos)] if name]
+        found = {
+            path.relative_to(root): read_file(path)
+            for path in side_files(settings, self.dataset.shared.preprocessing, self.folder, root)
+            if not any(overlap(path, own) for own in private)
+        }
+        if found:
+            names = ", ".join(sorted({quoted(path.parts[0]) for path in found}))
+            log.warning("every bundle gets a copy of %s, as building the model reads that.", names)
+        return found
 
     def _design(self, topology: Topology) -> Design:
         """But for the count of parameters, which may take torch."""

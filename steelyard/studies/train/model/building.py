@@ -21,6 +21,7 @@ from steelyard.studies.train.dataset import TrainingData, layer_widths
 from steelyard.studies.train.defaults import Widths
 from steelyard.studies.train.model.modules import as_plain
 from steelyard.studies.train.model.outputs import Loss, taking
+from steelyard.studies.train.model.several_inputs import take_several
 from steelyard.studies.train.model.warm_start import load_start
 from steelyard.studies.train.task import Rows, Task, squared_error
 
@@ -44,6 +45,8 @@ def make_task(settings: TrainingTask, preprocessing: Preprocessing, folder: Path
         build = partial(_own_model, own["model"], settings.model, preprocessing)
     else:
         build = partial(build_head, layer_widths(settings, preprocessing))
+    if settings.augment and preprocessing.reader.kind == "loader" and preprocessing.reader.several:
+        raise InputError("task.augment: it takes one tensor, and the loader gives several inputs.")
     regression = settings.objective == "regression"
     outputs = settings.outputs or ("values" if regression else "logits")
     loss: Loss = squared_error if regression else nn.functional.cross_entropy
@@ -82,7 +85,7 @@ def _seeded(build: Callable[[], nn.Module], start: Path | None) -> nn.Module:
     # Frozen weights never travel, so randomly initialised ones must be alike at every member.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        module = as_plain(build())
+        module = build()
     if start:
         load_start(module, start)
     return module
@@ -103,4 +106,7 @@ def _own_model(build: Callable[..., Any], name: str, preprocessing: Preprocessin
             f"task.model: `{name}` gave a {type(module).__name__}. Return a module, "
             "as in `return torch.nn.Linear(20, 2)`."
         )
+    module = as_plain(module)
+    if several := getattr(preprocessing.reader, "several", ()):
+        take_several(module, several)
     return module

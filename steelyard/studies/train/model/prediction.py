@@ -13,7 +13,6 @@ from steelyard.core.arrays import Float32
 from steelyard.core.errors import InputError
 from steelyard.data.features.labels import Classes, Quantity
 from steelyard.data.features.preprocessing import Preprocessing, usable_rows
-from steelyard.data.readers.loaders import LoaderReader
 from steelyard.data.records import Array, Records, quoted
 from steelyard.studies.glm.model import RegressionModel
 from steelyard.studies.train.model.building import build_head, make_task
@@ -148,7 +147,8 @@ def rebuild(
         task = make_task(settings.model_copy(update={"start_from": None}), preprocessing, start)
         module = build_for_training(task)
         if preprocessing.reader.kind == "loader":
-            reader = LoaderReader(loader=settings.loader).within(start)
+            reader = preprocessing.reader.model_copy(update={"loader": settings.loader})
+            reader = reader.within(start)
             preprocessing = preprocessing.model_copy(update={"reader": reader})
     if name := misfit(module, tensors):
         raise InputError(

@@ -1,0 +1,46 @@
+"""Handing a module the tuple or dict that the loader gave, from the one row that was sealed."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from steelyard.data.readers.loaders import Input
+
+_TYPES = {"b": torch.bool, "i": torch.int64, "f": torch.float32}
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def take_several(module: nn.Module, several: Sequence[Input]) -> None:
+    """They become its arguments if they fit `forward`, and else its one argument."""
+    args, kwargs = _as_call(several, several)
+    try:
+        inspect.signature(module.forward).bind(*args, **kwargs)
+        spread = True
+    except TypeError:
+        spread = False
+    module.register_forward_pre_hook(partial(_unpacked, several, spread), with_kwargs=True)
+
+
+def _unpacked(
+    several: Sequence[Input], spread: bool, _: nn.Module, args: tuple[Any, ...], kwargs: Any
+) -> Call | None:
+    sizes = [math.prod(own.shape) for own in several]
+    is_sealed = len(args) == 1 and not kwargs and getattr(args[0], "shape", ())[1:] == (sum(sizes),)
+    if not is_sealed:
+        return None  # its owner calls the finished model in its own way
+    parts = zip(args[0].split(sizes, 1), several, strict=True)
+    values = [part.reshape(len(part), *own.shape).to(_TYPES[own.kind]) for part, own in parts]
+    args, kwargs = _as_call(several, values)
+    return (args, kwargs) if spread else ((args or kwargs,), {})
+
+
+def _as_call(several: Sequence[Input], values: Sequence[Any]) -> Call:
+    if isinstance(several[0].key, int):
+        return tuple(values), {}
+    return (), {str(own.key): value for own, value in zip(several, values, strict=True)}
