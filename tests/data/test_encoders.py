@@ -1,16 +1,20 @@
 """Text and images, through tiny models with random weights. The examples use real ones."""
 
+import json
+import shutil
 import stat
 import struct
 
+import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from PIL import Image
 
 from steelyard.core.errors import InputError, StorageError
-from steelyard.data.encoders import backbones
+from steelyard.data.encoders import backbones, pooling
 from steelyard.data.encoders.encoder import Encoder
 from steelyard.studies.train.dataset import TrainingData
 from steelyard.studies.train.model.building import open_task
@@ -83,7 +87,7 @@ def test_features_are_computed_once_with_a_progress_bar(bert, feature_cache, mon
     assert not printed.out
     asked, encode = [], backbones.encode_texts
     monkeypatch.setattr(
-        backbones, "encode_texts", lambda name, new: encode(name, asked.extend(new) or new)
+        backbones, "encode_texts", lambda *call: asked.extend(call[-1]) or encode(*call)
     )
     np.testing.assert_array_equal(encoder.texts([*texts, "good"])[:-1], first)
     assert asked == ["good"]
@@ -171,3 +175,137 @@ def test_a_wrong_encoder_names_the_cause(bert, resnet):
         Encoder(name=str(bert)).image_width()
     with pytest.raises(InputError, match=r"^task.encoder: "):
         Encoder(name=str(resnet)).texts(["good"])
+
+
+def configured(bert, folder, config, *later):
+    """A copy of `bert` with sentence-transformers' files. `later` are modules after the pooling."""
+    shutil.copytree(bert, folder)
+    modules = [{"type": "sentence_transformers.models.Transformer", "path": ""}]
+    for number, (kind, own) in enumerate([("Pooling", config), *later], 1):
+        modules.append({"type": f"sentence_transformers.models.{kind}", "path": f"{number}_{kind}"})
+        (folder / f"{number}_{kind}").mkdir()
+        (folder / f"{number}_{kind}/config.json").write_text(json.dumps(own))
+    (folder / "modules.json").write_text(json.dumps(modules))
+    return Encoder.named(folder.name, folder.parent)
+
+
+@pytest.fixture(scope="module")
+def states(bert):
+    tokens = transformers.AutoTokenizer.from_pretrained(bert)("good film", return_tensors="pt")
+    return transformers.AutoModel.from_pretrained(bert)(**tokens).last_hidden_state[0].detach()
+
+
+def assert_along(found, wanted):
+    np.testing.assert_allclose(found, (wanted / wanted.norm()).detach().flatten(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("config", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda s: s[0]),
+        ({"pooling_mode_mean_tokens": True}, lambda s: s.mean(0)),
+        ({"pooling_mode_max_tokens": True}, lambda s: s.max(0).values),
+        ({"pooling_mode_lasttoken": True}, lambda s: s[3]),
+        ({"pooling_mode_weightedmean_tokens": True}, lambda s: torch.tensor([1.0, 2, 3, 4]) @ s),
+        (
+            {"pooling_mode_mean_sqrt_len_tokens": True, "pooling_mode_cls_token": True},
+            lambda s: torch.cat([s[0], s.sum(0) / 2]),
+        ),
+        ({"pooling_mode": "cls"}, lambda s: s[0]),
+        ({"pooling_mode": ["mean", "cls"]}, lambda s: torch.cat([s.mean(0), s[0]])),
+    ],
+)
+def test_a_text_is_pooled_as_its_encoder_says(bert, states, tmp_path, config, pool):
+    encoder = configured(bert, tmp_path / "model", config)
+    assert_along(encoder.texts(["good film"])[0], pool(states))
+    assert encoder.has_fixed_features(False) == (config == {"pooling_mode_mean_tokens": True})
+
+
+def test_a_dense_layer_follows_the_pooling(bert, states, tmp_path):
+    dense = "Dense", {"activation_function": "torch.nn.modules.activation.Tanh"}
+    encoder = configured(
+        bert, tmp_path / "model", {"pooling_mode": "cls"}, dense, ("Normalize", {})
+    )
+    with pytest.raises(InputError, match="2_Dense has no safetensors weights"):
+        encoder.texts(["good film"])
+    layer = torch.nn.ModuleDict({"linear": torch.nn.Linear(16, 5)})
+    safetensors.torch.save_file(layer.state_dict(), tmp_path / "model/2_Dense/model.safetensors")
+    assert_along(encoder.texts(["good film"])[0], layer.linear(states[0]).tanh())
+
+
+def test_an_edited_pooling_is_not_served_from_the_cache(bert, states, tmp_path):
+    encoder = configured(bert, tmp_path / "model", {"pooling_mode": "cls"})
+    encoder.texts(["good film"])
+    (tmp_path / "model/1_Pooling/config.json").write_text('{"pooling_mode": "lasttoken"}')
+    assert_along(encoder.texts(["good film"])[0], states[-1])
+
+
+@pytest.mark.parametrize(
+    ("config", "later", "cause"),
+    [({"pooling_mode": "median"}, [], "`median`"), ({}, [("LSTM", {})], "LSTM"), ([1], [], "list")],
+)
+def test_a_pooling_that_is_not_known_is_refused(bert, tmp_path, config, later, cause):
+    with pytest.raises(InputError, match=f"^task.encoder: how .*{cause}"):
+        configured(bert, tmp_path / "model", config, *later).texts(["good"])
+
+
+def test_a_hub_out_of_reach_is_not_taken_for_a_model_without_pooling(monkeypatch, states):
+    def offline(*_, **__):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(InputError, match="no connection"):
+        pooling.text_steps("some/model")
+    lacking = huggingface_hub._CACHED_NO_EXIST
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: lacking)
+    (pool,) = pooling.text_steps("some/model")
+    assert torch.equal(pool(states), states.mean(0))
+
+
+def test_a_recipe_records_its_pooling_and_one_without_keeps_the_mean(bert, states, tmp_path):
+    configured(bert, tmp_path / "model", {"pooling_mode": "cls"})
+    rows = [[text, str(n % 2)] for n, text in enumerate(reviews(50))]
+    write_table(tmp_path / "reviews.csv", rows, ["review", "y"])
+    study = federation(data="reviews.csv", label="y", encoder="model", public_share=0.2)
+    fitted = TrainingData(study, tmp_path).shared.preprocessing
+    recipe = fitted.model_dump(mode="json")
+    new = fitted.model_validate_json(json.dumps(recipe))
+    del recipe["reader"]["encoder"]["pooling"]
+    old = fitted.model_validate_json(json.dumps(recipe))
+    assert_along(new.reader.encoder.texts(["good film"])[0], states[0])
+    for own in old, fitted.model_validate_json(old.model_dump_json()):
+        assert_along(own.reader.encoder.texts(["good film"])[0], states.mean(0))
+
+
+PATCHES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 8}
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "is_unchanged"),
+    [
+        ("Swin", {"embed_dim": 8, "depths": [1], "num_heads": [1], "window_size": 4}, False),
+        ("ViT", PATCHES, True),
+        ("Beit", PATCHES | {"use_mean_pooling": True}, False),
+        ("Beit", PATCHES | {"use_mean_pooling": False}, True),
+        ("IJepa", PATCHES, False),
+        ("ResNet", {"embedding_size": 8, "hidden_sizes": [8], "depths": [1]}, True),
+    ],
+)
+def test_an_image_is_pooled_as_for_the_models_own_classifier(tmp_path, family, sizes, is_unchanged):
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(image_size=32, **sizes)
+    model = getattr(transformers, f"{family}ForImageClassification")(config).eval()
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    for own in model, processor:
+        own.save_pretrained(tmp_path / "model")
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype="u1"))
+    image.save(tmp_path / "image.png")
+    model.classifier = torch.nn.Identity()
+    pixels = processor([image], return_tensors="pt").pixel_values
+
+    encoder, paths = Encoder.named("model", tmp_path), [tmp_path / "image.png"]
+    assert_along(encoder.images(paths, 8)[0], model(pixels).logits)
+    assert encoder.has_fixed_features(True) == is_unchanged
+    states = model.base_model(pixels).last_hidden_state[0]
+    first = states[0] if states.ndim == 2 else states.mean((1, 2))
+    assert_along(Encoder(name=encoder.name).images(paths, 8)[0], first)

@@ -7,7 +7,7 @@ and so on the other rows.
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,35 +19,38 @@ from torch import Tensor
 
 from steelyard.core.arrays import Float32
 from steelyard.core.errors import InputError
-from steelyard.data.encoders import MAX_PIXELS, Vectors
+from steelyard.data.encoders import MAX_PIXELS, Pooling, Vectors, hub_name
+from steelyard.data.encoders.pooling import pool_image, text_steps
 
 _MOST_TOKENS = 256
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def encode_texts(name: str, texts: Sequence[str]) -> Vectors:
-    """The mean over a text's tokens of the last hidden state, scaled to length 1."""
+def encode_texts(name: str, pooling: Pooling, texts: Sequence[str]) -> Vectors:
+    """The pooled last hidden state, scaled to length 1."""
     tokenizer, model = _load(name, "AutoTokenizer"), _load_model(name)
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     most = min(_MOST_TOKENS, tokenizer.model_max_length)
+    steps = text_steps(name) if pooling == "own" else [partial(torch.mean, dim=0)]
     for row, text in enumerate(texts):
         with _encoding(name, "text"):
             # Tokenisers read all of a text before they cut it.
             ids = tokenizer(text[: 20 * most], truncation=True, max_length=most).input_ids
             tokens = torch.tensor([ids or [0]], device=_DEVICE)
-            states = model(input_ids=tokens).last_hidden_state
-        yield row, _unit_vector(states[0].mean(0))
+            pooled = model(input_ids=tokens).last_hidden_state[0].cpu()
+            for step in steps:
+                pooled = step(pooled)
+        yield row, _unit_vector(pooled)
 
 
-def encode_images(name: str, paths: Sequence[Path]) -> Vectors:
-    """The pooled last feature map or, from a transformer, the first token, scaled to length 1."""
+def encode_images(name: str, pooling: Pooling, paths: Sequence[Path]) -> Vectors:
     for row, path in enumerate(paths):
         if image := open_image(path):
-            yield row, _image_vector(name, image)
+            yield row, _image_vector(name, pooling, image)
 
 
-def encode_blank_image(name: str) -> Float32:
-    return _image_vector(name, Image.new("RGB", (64, 64)))
+def encode_sample_image(name: str, pooling: Pooling) -> Float32:
+    return _image_vector(name, pooling, Image.radial_gradient("L").convert("RGB"))
 
 
 def open_image(path: Path) -> Image.Image | None:
@@ -72,12 +75,15 @@ def open_image(path: Path) -> Image.Image | None:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
-def _image_vector(name: str, image: Image.Image) -> Float32:
+def _image_vector(name: str, pooling: Pooling, image: Image.Image) -> Float32:
     processor, model = _load(name, "AutoImageProcessor"), _load_model(name)
     model = getattr(model, "vision_model", model)
     with _encoding(name, "images"):
         pixels = processor([image], return_tensors="pt").pixel_values
-        states = model(pixels.to(_DEVICE, memory_format=torch.channels_last)).last_hidden_state
+        output = model(pixels.to(_DEVICE, memory_format=torch.channels_last))
+        if pooling == "own":
+            return _unit_vector(pool_image(model, output))
+        states = output.last_hidden_state
     return _unit_vector(states[0].mean((1, 2)) if states.ndim == 4 else states[0, 0])
 
 
@@ -93,13 +99,13 @@ def _load_model(name: str) -> Any:
 
 @lru_cache(maxsize=2)
 def _load(name: str, loader: str, **options: Any) -> Any:
-    repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    repository, revision = hub_name(name)
     # Its report of the classifier weights that a backbone leaves unused would only alarm.
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         return getattr(transformers, loader).from_pretrained(
-            repository, revision=revision or None, trust_remote_code=False, **options
+            repository, revision=revision, trust_remote_code=False, **options
         )
     except (OSError, ValueError, KeyError, TypeError, ImportError) as error:
         raise InputError(

@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.core.arrays import Float32
 from steelyard.core.errors import InputError, StorageError
 from steelyard.core.files import PRIVATE
-from steelyard.data.encoders import Vectors
+from steelyard.data.encoders import Pooling, Vectors
 from steelyard.data.records import Fitted
 
 
@@ -23,16 +23,19 @@ class Encoder(Fitted):
 
     name: str
     """On the Hugging Face hub, with an optional `@revision`, or a folder's absolute path."""
+    pooling: Pooling = "fixed"
+    """A recipe that records none is from the first release, and keeps its features."""
 
     @classmethod
     def named(cls, name: str, folder: Path) -> Self:
-        return cls(name=str((folder / name).resolve()) if (folder / name).is_dir() else name)
+        name = str((folder / name).resolve()) if (folder / name).is_dir() else name
+        return cls(name=name, pooling="own")
 
     def texts(self, texts: Sequence[str]) -> Float32:
         def compute(rows: list[int]) -> Vectors:
             from steelyard.data.encoders.backbones import encode_texts
 
-            return encode_texts(self.name, [texts[row] for row in rows])
+            return encode_texts(self.name, self.pooling, [texts[row] for row in rows])
 
         return np.stack(self._cached("texts", (text.encode() for text in texts), compute))
 
@@ -40,7 +43,7 @@ class Encoder(Fitted):
         def compute(rows: list[int]) -> Vectors:
             from steelyard.data.encoders.backbones import encode_images
 
-            return encode_images(self.name, [paths[row] for row in rows])
+            return encode_images(self.name, self.pooling, [paths[row] for row in rows])
 
         vectors = np.full((len(paths), width), np.nan, np.float32)
         for row, vector in enumerate(self._cached("images", map(_content, paths), compute)):
@@ -49,12 +52,23 @@ class Encoder(Fitted):
         return vectors
 
     def image_width(self) -> int:
+        return len(self._sample_image())
+
+    def has_fixed_features(self, of_images: bool) -> bool:
+        """Whether weights that the first release trained fit the features that this gives."""
+        own, fixed = (
+            encoder._sample_image() if of_images else encoder.texts(["a few words"])[0]
+            for encoder in (self, Encoder(name=self.name))
+        )
+        return own.shape == fixed.shape and np.allclose(own, fixed, atol=1e-5)
+
+    def _sample_image(self) -> Float32:
         def compute(_: list[int]) -> Vectors:
-            from steelyard.data.encoders.backbones import encode_blank_image
+            from steelyard.data.encoders.backbones import encode_sample_image
 
-            return [(0, encode_blank_image(self.name))]
+            return [(0, encode_sample_image(self.name, self.pooling))]
 
-        return len(self._cached("blank image", [b""], compute)[0])
+        return self._cached("sample image", [b""], compute)[0]
 
     def _cached(
         self, what: str, contents: Iterable[bytes], compute: Callable[[list[int]], Vectors]
@@ -78,8 +92,9 @@ class Encoder(Fitted):
         return [np.frombuffer(found.get(key, b""), np.float32) for key in keys]
 
     def _identity(self) -> str:
-        files = sorted(Path(self.name).iterdir()) if Path(self.name).is_dir() else []
-        return repr([self.name, *(file.stat().st_mtime_ns for file in files)])
+        folder = Path(self.name)
+        files = sorted([*folder.glob("*"), *folder.glob("*/*")]) if folder.is_dir() else []
+        return repr([self.name, self.pooling, *(file.stat().st_mtime_ns for file in files)])
 
 
 def cache_folder() -> Path:
