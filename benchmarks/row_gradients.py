@@ -1,16 +1,20 @@
 """CPU time of one clipped sum of per-row gradients, against Opacus in the same run.
 
-Opacus is no dependency: `pip install opacus` first. The LoRA case needs `transformers` and `peft`.
+Opacus is no dependency: `pip install opacus` first. The LoRA cases need `transformers` and `peft`,
+and the example's downloads MiniLM. Words on the command line pick the cases whose names hold one.
 """
 
+import argparse
 import time
 import warnings
 from collections.abc import Callable
-from importlib.util import find_spec
+from functools import partial
+from pathlib import Path
+from runpy import run_path
 
 import numpy as np
 import torch
-from opacus import GradSampleModule
+from opacus import GradSampleModule, layers
 from opacus.grad_sample import GradSampleModuleFastGradientClipping
 from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
@@ -53,6 +57,43 @@ class Lora(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.bert(input_ids=ids, attention_mask=(ids != 0)[:, None, None]).logits
+
+
+def lora_example() -> nn.Module:
+    module = run_path(str(Path(__file__).parents[1] / "examples/lora/task.py"))["Classifier"]()
+    for parameter in filter(lambda p: p.requires_grad, module.parameters()):
+        nn.init.normal_(parameter, std=0.02)  # at its zeros, most of the sum would be zero too
+    for layer in module.modules():
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0  # Opacus works only in training mode
+    return module
+
+
+class Recurrent(nn.Module):
+    def __init__(self, kind: str, features: int, width: int, **options: int) -> None:
+        super().__init__()
+        self.is_cell = kind.endswith("Cell")
+        options |= {"bias": True} if self.is_cell else {"batch_first": True}
+        self.layer = getattr(nn, kind)(features, width, **options)
+        self.head = nn.Linear(width * (1 + options.get("bidirectional", 0)), 2)
+        self._theirs = partial(getattr(layers.dp_rnn, f"DP{kind}"), features, width, **options)
+
+    def for_opacus(self) -> None:
+        """It takes only its own recurrent layers."""
+        weights, self.layer = self.layer.state_dict(), self._theirs()
+        if self.is_cell:
+            weights = {".".join(name.split("_")[::-1]): own for name, own in weights.items()}
+        self.layer.load_state_dict(weights)
+
+    def forward(self, series: Tensor) -> Tensor:
+        if not self.is_cell:
+            return self.head(self.layer(series)[0].mean(1))
+        if hasattr(self.layer, "set_max_batch_length"):
+            self.layer.set_max_batch_length(len(series))
+        state = None
+        for values in series.unbind(1):
+            state = self.layer(values, state)
+        return self.head(state[0] if isinstance(state, tuple) else state)
 
 
 def ours(module: nn.Module, rows: Rows) -> Sum:
@@ -109,31 +150,59 @@ def seconds(work: Sum) -> float:
 
 
 def compare(name: str, build: Callable[[], nn.Module], rows: Rows) -> None:
-    def fresh() -> nn.Module:
+    def fresh(is_theirs: bool = True) -> nn.Module:
         torch.manual_seed(0)
-        return build()
+        module = build()
+        if is_theirs and isinstance(module, Recurrent):
+            module.for_opacus()
+        return module
 
-    columns = [[ours(fresh(), rows)]]
-    columns += [[way(fresh(), rows, n) for n in BATCHES] for way in (with_hooks, with_ghost_norms)]
-    first, *others = [work() for column in columns for work in column]
+    # Its ghost norms do not cover a weight that is used at several steps.
+    ways = [with_hooks] if isinstance(fresh(), Recurrent) else [with_hooks, with_ghost_norms]
+    sizes = sorted({min(batch, len(rows)) for batch in BATCHES})
+    columns = [[ours(fresh(is_theirs=False), rows)]]
+    columns += [[way(fresh(), rows, n) for n in sizes] for way in ways]
+    # Sorted, since its recurrent layers hold their parameters in another order.
+    first, *others = [np.sort(work()) for column in columns for work in column]
     if np.linalg.norm(others - first, axis=1).max() > 1e-3 * np.linalg.norm(first):
         raise SystemExit(f"{name}: the sums differ from those of Opacus")
     turns = [[min(map(seconds, column)) for column in columns] for _ in range(TURNS)]
     whole, *theirs = np.min(turns, axis=0)
-    cells = " | ".join(f"{taken:.3f} ({taken / whole:.2f}x)" for taken in theirs)
-    print(f"| {name} | {len(rows):,} | {whole:.3f} | {cells} |", flush=True)
+    cells = [f"{taken:.3f} ({taken / whole:.2f}x)" for taken in theirs] + [""] * (2 - len(ways))
+    print(f"| {name} | {len(rows):,} | {whole:.3f} | {' | '.join(cells)} |", flush=True)
+
+
+def recurrent(
+    kind: str, rows: int, steps: int, features: int, width: int, **options: int
+) -> tuple[str, Callable[[], nn.Module], Tensor]:
+    name = f"{kind} of {width}, {steps} steps" + (", 2 layers both ways" if options else "")
+    build = partial(Recurrent, kind, features, width, **options)
+    return name, build, torch.randn(rows, steps, features)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", default=[""])
+    words = parser.parse_args().words
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "Full backward hook")
     print("| model | rows | Steelyard | Opacus, hooks | Opacus, ghost |")
     print("| --- | --- | --- | --- | --- |")
-    labels = torch.randint(2, (6000,))
-    compare("784-64-10", mlp, Rows(torch.randn(6000, 784), labels))
-    compare("convolutional", convolutional, Rows(torch.randn(2048, 1, 28, 28), labels[:2048]))
-    if find_spec("peft"):
-        compare("LoRA, 2-layer BERT", Lora, Rows(torch.randint(1000, (512, 32)), labels[:512]))
+    for name, build, inputs in (
+        ("784-64-10", mlp, torch.randn(6000, 784)),
+        ("convolutional", convolutional, torch.randn(2048, 1, 28, 28)),
+        recurrent("LSTM", 1024, 32, 16, 64),
+        recurrent("LSTM", 200, 12, 4, 16),
+        recurrent("LSTM", 128, 20, 64, 192),
+        recurrent("GRU", 512, 24, 10, 48, num_layers=2, bidirectional=True),
+        recurrent("RNN", 2000, 150, 3, 32),
+        recurrent("LSTMCell", 1000, 30, 8, 40),
+        ("LoRA, 2-layer BERT", Lora, torch.randint(1000, (512, 32))),
+        ("LoRA, 2-layer BERT, 96 tokens", Lora, torch.randint(1000, (100, 96))),
+        ("LoRA, `examples/lora`", lora_example, torch.randint(1000, (128, 32))),
+    ):
+        if any(word in name for word in words):
+            compare(name, build, Rows(inputs, torch.randint(2, (len(inputs),))))
 
 
 if __name__ == "__main__":

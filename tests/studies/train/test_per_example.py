@@ -198,7 +198,7 @@ def test_bad_rows_count_as_zero_and_are_counted(name):
 def test_a_batch_that_raises_with_no_row_to_blame_loses_no_row():
     module, rows = built("tied"), rows_of()
     learner = learner_of(module)
-    expected, failures = learner.payload(rows, ROWS, Terms(1)), [False, True, False, True]
+    expected, failures = learner.payload(rows, ROWS, Terms(1)), [True, False, True]
 
     def flaky(*_):
         if failures and failures.pop(0):

@@ -1,39 +1,36 @@
 """Per-example gradients. A user's code only ever sees a batch of one row, so it cannot mix rows."""
 
 import logging
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from steelyard.core.units import MOST_SEATS
 from steelyard.core.vectors import Dense, Outer, Part
 from steelyard.studies.train.model.heads import Head, as_head
 from steelyard.studies.train.model.parameters import count_parameters, spans, trainable
-from steelyard.studies.train.per_example.probing import (
-    activations,
-    made_up,
-    outer_layers,
-    run,
-    watching,
-)
-from steelyard.studies.train.per_example.state import run_apart
+from steelyard.studies.train.per_example.kernels import mappable_kernels as mappable_kernels
+from steelyard.studies.train.per_example.kernels import product
+from steelyard.studies.train.per_example.probing import activations, linear_products, made_up, run
+from steelyard.studies.train.per_example.state import copies_of, run_apart, run_on
 from steelyard.studies.train.per_example.vmap_safety import OperationWatch
 from steelyard.studies.train.task import Rows
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-Named = dict[str, Tensor]
+ByUse = dict[int, list[Tensor]]
+"""By the `id` of a weight: a tensor for each product that it is in."""
 
 log = logging.getLogger(__name__)
 
 # A batch stays near the processor's cache, unless so few rows would not repay a call's overhead.
 _CACHED_VALUES = 2**21
 _MOST_VALUES, _ENOUGH_ROWS = 2**25, 64
+# Each step of a recurrent layer is such a call, and keeps a few times the values of its product.
+_ENOUGH_IN_A_STEP, _KEPT_BY_A_STEP = 2**17, 3
 _CACHED_HEAD_VALUES, _ENOUGH_HEAD_ROWS = 2**19, 256
 
 
@@ -60,6 +57,8 @@ class Gradients(NamedTuple):
 class ClosedForm:
     """For a built-in head, whose arithmetic is all ours."""
 
+    filler_can_raise = False
+
     def __init__(self, module: nn.Module, head: Head, row: Tensor) -> None:
         self._head = head
         _, self._weights, self._spans = zip(*spans(module), strict=True)
@@ -83,62 +82,77 @@ class Vectorised:
     formulas by what the whole batch holds, and stacked tables let an index reach another row's.
     """
 
-    def __init__(self, module: nn.Module, loss: Loss, row: Tensor) -> None:
-        self._module, self._loss = module, loss
-        self._layers = outer_layers(module, row)
+    def __init__(self, module: nn.Module, loss: Loss, filler: Rows) -> None:
+        watch, row = OperationWatch(module), filler.inputs[0]
+        with mappable_kernels(), watch:
+            RowByRow(module, loss, run)(filler.inputs.clone(), filler.targets.clone())
+        if watch.unknown:
+            raise ValueError(f"{', '.join(sorted(watch.unknown))} may not keep rows apart")
+        self._module, self._loss, self.filler_can_raise = module, loss, watch.can_be_made_to_raise
         self._spans = {id(parameter): span for _, parameter, span in spans(module)}
-        factored = {id(p) for layer in self._layers.values() for p in layer.parameters()}
-        self._dense = {id(p): p for p in trainable(module).values() if id(p) not in factored}
-        values = activations(module, row) + sum(p.numel() for p in self._dense.values())
-        cached = min(MOST_SEATS, _CACHED_VALUES // values)
-        self.batch = max(1, cached, min(_ENOUGH_ROWS, _MOST_VALUES // values))
+        self._parameters = {id(p): p for p in trainable(module).values()}
+        shapes, factored = linear_products(module, row)
+        outer = {key for key in factored if sum(own[:-1].numel() for own in shapes[key]) == 1}
+        # Autograd would write out a weight's whole gradient at every step of a recurrent layer.
+        self._nudged = {
+            key: own
+            for key, own in shapes.items()
+            if key in outer or (key in factored and len(own) > 1)
+        }
+        steps = [shape.numel() for own in shapes.values() if len(own) > 1 for shape in own]
+        values = activations(module, row) + _KEPT_BY_A_STEP * sum(steps)
+        values += sum(p.numel() for key, p in self._parameters.items() if key not in outer)
+        enough = max(_ENOUGH_ROWS, _ENOUGH_IN_A_STEP * len(steps) // values)
+        rows = max(1, _CACHED_VALUES // values, min(enough, _MOST_VALUES // values))
+        self.batch = min(MOST_SEATS, rows)
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
-        dense = {key: parameter.detach() for key, parameter in self._dense.items()}
+        with torch.no_grad():
+            per_row = torch.vmap(self._of_row, randomness="different")
+            factors, losses = per_row(inputs, targets)
+        return Gradients([Piece(self._spans[key], own) for key, own in factors.items()], losses)
+
+    def _of_row(self, row: Tensor, target: Tensor) -> tuple[dict[int, tuple[Tensor, ...]], Tensor]:
+        dense = {key: p.detach() for key, p in self._parameters.items() if key not in self._nudged}
         nudges = {
-            name: layer.weight.new_zeros(layer.out_features) for name, layer in self._layers.items()
+            key: list(map(self._parameters[key].new_zeros(()).expand, shapes))
+            for key, shapes in self._nudged.items()
         }
-        per_row = torch.vmap(
-            torch.func.grad_and_value(self._row_loss, argnums=(0, 1), has_aux=True),
-            in_dims=(None, None, 0, 0),
-            randomness="different",
+        loss, backward, seen = torch.func.vjp(
+            partial(self._row_loss, row, target), dense, nudges, has_aux=True
         )
-        with torch.no_grad(), mappable_kernels():
-            (gradients, slopes), (losses, seen) = per_row(dense, nudges, inputs, targets)
-        pieces = [Piece(self._spans[key], (gradients[key],)) for key in dense]
-        for name, layer in self._layers.items():
-            pieces.append(Piece(self._spans[id(layer.weight)], (slopes[name], seen[name])))
-            if id(layer.bias) in self._spans:
-                pieces.append(Piece(self._spans[id(layer.bias)], (slopes[name],)))
-        return Gradients(pieces, losses)
+        with mappable_kernels():
+            gradients, slopes = backward(torch.ones_like(loss), retain_graph=False)
+        factors = {key: (gradient,) for key, gradient in gradients.items()}
+        return factors | {key: _weight_factors(slopes[key], seen[key]) for key in seen}, loss
 
     def _row_loss(
-        self, dense: dict[int, Tensor], nudges: Named, row: Tensor, target: Tensor
-    ) -> tuple[Tensor, Named]:
-        """The gradient by a zero that is added to a layer's output is that by the output."""
-        seen: Named = {}
+        self, row: Tensor, target: Tensor, dense: dict[int, Tensor], nudges: ByUse
+    ) -> tuple[Tensor, ByUse]:
+        """The gradient by a zero that is added to a product is that by the product."""
+        fixed = {key: self._parameters[key].detach() for key in nudges}
+        copies = copies_of(self._module, dense | fixed)
+        keys = {id(copies[key]): key for key in nudges}
+        seen: ByUse = {key: [] for key in nudges}
 
-        def nudge(name: str, _layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-            seen[name] = inputs[0]
-            return output + nudges[name]
+        def nudged(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+            result = product(inputs, weight, bias)
+            if (key := keys.get(id(weight))) is None:
+                return result
+            seen[key].append(inputs)
+            return result + nudges[key][len(seen[key]) - 1]
 
-        with watching(self._layers, nudge):
-            outputs = run_apart(self._module, row[None], parameters=dense)
-        return self._loss(outputs, target[None]), seen
+        with mappable_kernels(nudged):
+            return self._loss(run_on(self._module, copies, row[None]), target[None]), seen
 
 
-@contextmanager
-def mappable_kernels() -> Iterator[None]:
-    """Attention as plain products: `vmap` runs fused kernels row by row, some with no gradient."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
-            # torch warns of each operation that it runs row by row. That is only slower.
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
+def _weight_factors(slopes: list[Tensor], seen: list[Tensor]) -> tuple[Tensor, ...]:
+    left, right = (torch.cat(list(map(_as_matrix, own))) for own in (slopes, seen))
+    return (left[0], right[0]) if len(left) == 1 else (left.T @ right,)
+
+
+def _as_matrix(vectors: Tensor) -> Tensor:
+    return vectors if vectors.ndim == 2 else vectors.reshape(-1, vectors.shape[-1])
 
 
 class RowByRow:
@@ -171,24 +185,16 @@ def choose_gradients(module: nn.Module, loss: Loss, like: Rows) -> RowGradients:
     """
     probe, plain = made_up(like, 2), RowByRow(module, loss)
     try:
-        head, row = as_head(module, loss, like), probe.inputs[0]
-        if not head:
-            _refuse_unknown_operations(module, RowByRow(module, loss, run), probe)
-        fast = ClosedForm(module, head, row) if head else Vectorised(module, loss, row)
+        head, filler = as_head(module, loss, like), made_up(like, 1)
+        fast = (
+            ClosedForm(module, head, filler.inputs[0]) if head else Vectorised(module, loss, filler)
+        )
         fast(probe.inputs.clone(), probe.targets.clone())
         _compare(fast, plain, probe, count_parameters(module))
     except Exception as error:
         log.info("vmap cannot run this model, so its rows are taken one by one: %s", error)
         return plain
     return fast
-
-
-def _refuse_unknown_operations(module: nn.Module, plain: RowByRow, probe: Rows) -> None:
-    watch = OperationWatch(module)
-    with mappable_kernels(), watch:
-        plain(probe.inputs[:1].clone(), probe.targets[:1].clone())
-    if watch.unknown:
-        raise ValueError(f"{', '.join(sorted(watch.unknown))} may not keep rows apart")
 
 
 def _compare(fast: RowGradients, plain: RowByRow, probe: Rows, parameters: int) -> None:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from steelyard.core.arrays import Flags
-from steelyard.studies.train.per_example.gradients import ClosedForm, Gradients, Piece
+from steelyard.studies.train.per_example.gradients import ClosedForm, Gradients, Piece, Vectorised
 from steelyard.studies.train.task import Rows
 
 
@@ -60,7 +60,10 @@ class Isolation:
 
     def _is_usable(self, batch: Rows) -> bool:
         """Asked of made-up rows, so that no real row decides whether its batch is lost."""
-        if len(batch) == 1 or isinstance(self._gradients, ClosedForm):
+        way = self._gradients
+        if len(batch) == 1 or (
+            isinstance(way, ClosedForm | Vectorised) and not way.filler_can_raise
+        ):
             return True
         if len(batch) not in self._usable:
             self._usable[len(batch)] = bool(self._attempt(batch, range(0), 0))

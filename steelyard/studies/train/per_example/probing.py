@@ -3,10 +3,9 @@
 A silo's own rows lend only their shape and type, so nothing that is decided here depends on them.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from steelyard.core.errors import InputError
 from steelyard.studies.train.model.parameters import trainable
 from steelyard.studies.train.model.stand_ins import call_with
+from steelyard.studies.train.per_example.kernels import mappable_kernels
 from steelyard.studies.train.task import Rows
 
 Hook = Callable[[str, Any, tuple[Any, ...], Any], Any]
@@ -78,34 +78,29 @@ def refusing_writes(*modules: nn.Module) -> Iterator[None]:
             raise _refusal(name, layer, "writes to its parameters", "Keep that state in a buffer")
 
 
-def outer_layers(module: nn.Module, row: Tensor) -> dict[str, nn.Linear]:
-    """The linear layers that see one vector per row, and whose parameters nothing else uses."""
-    learned = {id(parameter) for parameter in trainable(module).values()}
-    linear = {
-        name: layer
-        for name, layer in module.named_modules()
-        if type(layer) is nn.Linear and "forward" not in vars(layer) and id(layer.weight) in learned
-    }
-    vectors: defaultdict[int, int] = defaultdict(int)
+class Products(NamedTuple):
+    """The linear products that one row takes, by the `id` of their weights."""
 
-    def bypass(_name: str, layer: nn.Linear, inputs: tuple[Tensor, ...], _output: Tensor) -> Any:
-        if not inputs:
-            return None
-        # A tied weight counts once for each layer that holds it.
-        vectors[id(layer.weight)] += inputs[0].numel() // layer.in_features
-        bias = None if layer.bias is None else layer.bias.detach()
-        return nn.functional.linear(inputs[0], layer.weight.detach(), bias)
+    shapes: dict[int, list[torch.Size]]
+    """Of their results, in order."""
+    factored: set[int]
+    """The trained weights that nothing else uses."""
 
-    with watching(linear, bypass):
+
+def linear_products(module: nn.Module, row: Tensor) -> Products:
+    learned = {id(parameter) for parameter in trainable(module).values() if parameter.ndim == 2}
+    shapes: dict[int, list[torch.Size]] = {}
+
+    def bypass(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        own = weight.detach() if id(weight) in learned else weight
+        result = nn.functional.linear(inputs, own, bias)
+        shapes.setdefault(id(weight), []).append(result.shape)
+        return result
+
+    with mappable_kernels(bypass):
         outputs = run(module, row[None])
     used = _leaves(outputs) if isinstance(outputs, Tensor) else learned
-    holders = [id(p) for _, p in module.named_parameters(remove_duplicate=False)]
-    return {
-        name: layer
-        for name, layer in linear.items()
-        if vectors[id(layer.weight)] == 1
-        and all(id(p) not in used and holders.count(id(p)) == 1 for p in layer.parameters())
-    }
+    return Products(shapes, (shapes.keys() & learned) - used)
 
 
 def activations(module: nn.Module, row: Tensor) -> int:

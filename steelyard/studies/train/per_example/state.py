@@ -20,14 +20,20 @@ _CHANGEABLE = list, dict, set, deque, np.ndarray, bytearray
 _HOOKS = {key for key in vars(nn.Module()) if "hook" in key}
 
 
-def run_apart(
-    module: nn.Module, *inputs: Tensor, parameters: Mapping[int, Tensor] | None = None
-) -> Any:
+def run_apart(module: nn.Module, *inputs: Tensor) -> Any:
     """The module's output, from copies of its parameters, buffers and attributes."""
-    given, held = dict(parameters or {}), list(module.parameters())
+    return run_on(module, copies_of(module, {}), *inputs)
+
+
+def copies_of(module: nn.Module, parameters: Mapping[int, Tensor]) -> dict[int, Tensor]:
+    """By the `id` of a buffer or parameter. `parameters` are copied in place of its own."""
+    held = list(module.parameters())
     frozen = sum(p.numel() for p in held if not p.requires_grad)
     copied = [p for p in held if p.requires_grad or frozen <= _MOST_FROZEN_COPIED]
-    copies = {id(own): given.get(id(own), own).clone() for own in (*module.buffers(), *copied)}
+    return {id(own): parameters.get(id(own), own).clone() for own in (*module.buffers(), *copied)}
+
+
+def run_on(module: nn.Module, copies: Mapping[int, Tensor], *inputs: Tensor) -> Any:
     with _own_attributes(module):
         return call_with(module, copies, *inputs)
 

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 _KINDS = {
     "making": "arange empty empty_like empty_strided full full_like lift_fresh new_empty new_full "
@@ -41,6 +42,10 @@ class OperationWatch(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._parameters = set(map(id, module.parameters()))
         self.unknown: set[str] = set()
+        self.can_be_made_to_raise = False
+        """Whether other weights could make this row raise. Of the known operations, only one checks
+        the values of floats. The others check integers, and weights can set those only by way of
+        an operation that turns floats into them."""
 
     def __torch_dispatch__(
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -55,4 +60,13 @@ class OperationWatch(TorchDispatchMode):
             or (name == "embedding" and id(args[0]) in self._parameters)
         ):
             self.unknown.add(name)
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if name == "binary_cross_entropy" or (
+            any(_are_floats(args, kwargs)) and not all(_are_floats(result))
+        ):
+            self.can_be_made_to_raise = True
+        return result
+
+
+def _are_floats(*values: object) -> list[bool]:
+    return [own.is_floating_point() for own in tree_leaves(values) if isinstance(own, Tensor)]
