@@ -4,6 +4,7 @@ import json
 import shutil
 import stat
 import struct
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -249,15 +250,21 @@ def test_a_pooling_that_is_not_known_is_refused(bert, tmp_path, config, later, c
         configured(bert, tmp_path / "model", config, *later).texts(["good"])
 
 
-def test_a_hub_out_of_reach_is_not_taken_for_a_model_without_pooling(monkeypatch, states):
-    def offline(*_, **__):
-        raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
+@pytest.mark.parametrize("told_by", ["a mirror", "the cache"])
+def test_a_hub_out_of_reach_is_not_taken_for_a_model_without_pooling(monkeypatch, states, told_by):
+    cause = OSError()
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(InputError, match="no connection"):
+    def failing(*_, **__):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("") from cause
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", failing)
+    with pytest.raises(InputError, match="out of reach"):
         pooling.text_steps("some/model")
-    lacking = huggingface_hub._CACHED_NO_EXIST
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: lacking)
+    if told_by == "a mirror":
+        cause.response = SimpleNamespace(status_code=404)
+    else:
+        lacking = huggingface_hub._CACHED_NO_EXIST
+        monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: lacking)
     (pool,) = pooling.text_steps("some/model")
     assert torch.equal(pool(states), states.mean(0))
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,7 @@ def text_steps(name: str) -> list[Step]:
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise InputError(
-            f"task.encoder: how `{name}` pools its tokens cannot be read: {reason}. Mend that, or "
-            "choose another."
+            f"task.encoder: how `{name}` pools its tokens cannot be read: {reason}."
         ) from error
     return steps
 
@@ -102,10 +102,12 @@ def _file(name: str, relative: str) -> Path | None:
     repository, revision = hub_name(name)
     try:
         return Path(huggingface_hub.hf_hub_download(repository, relative, revision=revision))
-    except LocalEntryNotFoundError:
-        # The hub's cache also remembers which files a model lacks.
-        if huggingface_hub.try_to_load_from_cache(repository, relative, revision=revision) is None:
-            raise
+    except LocalEntryNotFoundError as error:
+        # A mirror of the hub answers with a bare 404. Offline, the cache knows what a model lacks.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        known = huggingface_hub.try_to_load_from_cache(repository, relative, revision=revision)
+        if status != HTTPStatus.NOT_FOUND and known is None:
+            raise OSError("the hub is out of reach. A copy in a folder needs none") from error
     except EntryNotFoundError:
         pass
     return None

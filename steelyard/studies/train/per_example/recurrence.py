@@ -26,7 +26,8 @@ def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     sizes = [2 * state[0].shape[-1], state[0].shape[-1]]
-    (gates, new), (more, recalled) = (own.split(sizes, -1) for own in (from_input, from_hidden))
+    gates, new = torch.split(from_input, sizes, -1)
+    more, recalled = torch.split(from_hidden, sizes, -1)
     reset, keep = (gates + more).sigmoid().chunk(2, -1)
     new = (new + reset * recalled).tanh()
     return (new + keep * (state[0] - new),)
