@@ -157,19 +157,17 @@ def compare(name: str, build: Callable[[], nn.Module], rows: Rows) -> None:
             module.for_opacus()
         return module
 
-    # Its ghost norms do not cover a weight that is used at several steps.
-    ways = [with_hooks] if isinstance(fresh(), Recurrent) else [with_hooks, with_ghost_norms]
     sizes = sorted({min(batch, len(rows)) for batch in BATCHES})
     columns = [[ours(fresh(is_theirs=False), rows)]]
-    columns += [[way(fresh(), rows, n) for n in sizes] for way in ways]
+    columns += [[way(fresh(), rows, n) for n in sizes] for way in (with_hooks, with_ghost_norms)]
     # Sorted, since its recurrent layers hold their parameters in another order.
     first, *others = [np.sort(work()) for column in columns for work in column]
     if np.linalg.norm(others - first, axis=1).max() > 1e-3 * np.linalg.norm(first):
         raise SystemExit(f"{name}: the sums differ from those of Opacus")
     turns = [[min(map(seconds, column)) for column in columns] for _ in range(TURNS)]
     whole, *theirs = np.min(turns, axis=0)
-    cells = [f"{taken:.3f} ({taken / whole:.2f}x)" for taken in theirs] + [""] * (2 - len(ways))
-    print(f"| {name} | {len(rows):,} | {whole:.3f} | {' | '.join(cells)} |", flush=True)
+    cells = " | ".join(f"{taken:.3f} ({taken / whole:.2f}x)" for taken in theirs)
+    print(f"| {name} | {len(rows):,} | {whole:.3f} | {cells} |", flush=True)
 
 
 def recurrent(
@@ -192,8 +190,9 @@ def main() -> None:
         ("784-64-10", mlp, torch.randn(6000, 784)),
         ("convolutional", convolutional, torch.randn(2048, 1, 28, 28)),
         recurrent("LSTM", 1024, 32, 16, 64),
-        recurrent("LSTM", 200, 12, 4, 16),
-        recurrent("LSTM", 128, 20, 64, 192),
+        recurrent("LSTM", 96, 400, 8, 96),
+        recurrent("GRU", 60, 8, 5, 8),
+        recurrent("GRU", 48, 16, 128, 256),
         recurrent("GRU", 512, 24, 10, 48, num_layers=2, bidirectional=True),
         recurrent("RNN", 2000, 150, 3, 32),
         recurrent("LSTMCell", 1000, 30, 8, 40),
