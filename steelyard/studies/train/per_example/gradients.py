@@ -118,7 +118,7 @@ class Vectorised:
             key: list(map(self._parameters[key].new_zeros(()).expand, shapes))
             for key, shapes in self._nudged.items()
         }
-        loss, backward, seen = torch.func.vjp(
+        loss, backward, seen = torch.func.vjp(  # type: ignore[misc]
             partial(self._row_loss, row, target), dense, nudges, has_aux=True
         )
         with mappable_kernels():
