@@ -1,11 +1,15 @@
 """The commands for studies, as functions. Bad input raises a `SteelyardError`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from steelyard.config import Federation, loading
 from steelyard.config.sources import Location, Source, StudySource, resolve
+from steelyard.data.tables.frames import with_frames_saved
 
 if TYPE_CHECKING:
     from steelyard.report.result import Result
@@ -26,7 +30,8 @@ def plan(
     """The noise, the saving and the guarantee, before anything is spent."""
     from steelyard.studies.plan import make_plan
 
-    return make_plan(*resolve(federation, folder, study))
+    with _resolved(federation, folder, study) as (parsed, start):
+        return make_plan(parsed, start)
 
 
 def simulate(
@@ -43,14 +48,14 @@ def simulate(
     """
     # As the command does. It has an effect only if torch is not loaded yet.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    parsed, start = resolve(federation, folder, study)
-    if parsed.analysis:
-        from steelyard.simulation.any_study import simulate_study
+    with _resolved(federation, folder, study) as (parsed, start):
+        if parsed.analysis:
+            from steelyard.simulation.any_study import simulate_study
 
-        return simulate_study(parsed, start, seeds, dropout)
-    from steelyard.simulation import simulator
+            return simulate_study(parsed, start, seeds, dropout)
+        from steelyard.simulation import simulator
 
-    return simulator.simulate(parsed, start, seeds, dropout)
+        return simulator.simulate(parsed, start, seeds, dropout)
 
 
 def run(
@@ -69,6 +74,7 @@ def run(
     from steelyard.testbed.launcher import run_testbed
     from steelyard.testbed.layout import Layout
 
+    federation, study = with_frames_saved([federation, study], Path(out) / "tables")
     base, start = resolve(federation, folder)
     parsed = resolve(base, start, study)[0] if study else base
     report = run_testbed(base, start, Path(out), metrics_port, study=parsed if study else None)
@@ -85,3 +91,13 @@ def connect(bundle: Location, *, address: str | None = None) -> "Analyst":
     from steelyard.standing.analyst import Analyst
 
     return Analyst.of(Bundle(Path(bundle)), address)
+
+
+@contextmanager
+def _resolved(
+    federation: Source, folder: Location | None, study: StudySource | None
+) -> Iterator[tuple[Federation, Path]]:
+    """Tables that are given in memory are private files while this lasts."""
+    with TemporaryDirectory() as scratch:
+        federation, study = with_frames_saved([federation, study], Path(scratch))
+        yield resolve(federation, folder, study)

@@ -15,10 +15,12 @@ def add_reading(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
     add = group.add_argument
     add("--header", type=listed, metavar="A,B,C", help="for a table that has no header row")
     add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    add("--date-order", choices=["dmy", "mdy"], help="of a date such as 01/02/2024")
     add("--encoding", help="of a table that is not UTF-8")
     return group
 
 
 def reading_of(args: argparse.Namespace) -> BaseTask:
-    given = {key: own for key in ("header", "decimal", "encoding") if (own := getattr(args, key))}
+    keys = "header", "decimal", "date_order", "encoding"
+    given = {key: own for key in keys if (own := getattr(args, key))}
     return validate_section(BaseTask, given, "options")

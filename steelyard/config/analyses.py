@@ -106,10 +106,12 @@ class SurvivalTask(GroupedTask):
     kind: Literal["survival"]
     time: str
     """The column of how long each row was followed."""
+    since: str | None = None
+    """The column of the date when that began. `time` is then the date when it ended."""
     event: str
     """The column that is 1 where that ended in the event, and 0 where it was censored."""
     horizon: float = Field(gt=0)
-    """The last time on the curve, in the unit of `time`."""
+    """The last time on the curve, in the unit of `time`, or in days with `since`."""
     bins: int = Field(20, ge=1, le=200)
     """How many times the curve has, at even steps."""
 
@@ -117,6 +119,8 @@ class SurvivalTask(GroupedTask):
     def _columns_differ(self) -> Self:
         if len({self.time, self.event, self.by}) < 3:
             raise ValueError("`time`, `event` and `by` must be different columns. Change one")
+        if self.since and self.since in (self.time, self.event, self.by):
+            raise ValueError("`since` must be a column of its own. Change it")
         return self
 
 
@@ -126,7 +130,7 @@ _OUTCOME_KEYS = {
     "linear": (("label",), ("label_range",)),
     "logistic": (("label",), ("classes",)),
     "poisson": (("label",), ("label_range",)),
-    "hazards": (("time", "event", "horizon"), ()),
+    "hazards": (("time", "event", "horizon"), ("since",)),
 }
 """Those that each family needs, and those that it may have."""
 
@@ -147,6 +151,8 @@ class GlmTask(AnalysisTask):
     """Linear and Poisson: the label is clipped to this. Without it, a first step finds a scale."""
     time: str | None = None
     """Hazards: the column of how long each row was followed."""
+    since: str | None = None
+    """Hazards: the column of the date when that began. `time` is then the date when it ended."""
     event: str | None = None
     """Hazards: the column that is 1 where that ended in the event, and 0 where it was censored."""
     horizon: float | None = Field(None, gt=0)
@@ -156,7 +162,7 @@ class GlmTask(AnalysisTask):
 
     @property
     def outcome_columns(self) -> list[str]:
-        return [name for name in (self.label, self.time, self.event) if name]
+        return [name for name in (self.label, self.time, self.since, self.event) if name]
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -177,7 +183,7 @@ class GlmTask(AnalysisTask):
     @model_validator(mode="after")
     def _outcome_suits_the_family(self) -> Self:
         needed, allowed = _OUTCOME_KEYS[self.family]
-        for key in "label", "classes", "label_range", "time", "event", "horizon":
+        for key in "label", "classes", "label_range", "time", "since", "event", "horizon":
             if key in needed and not getattr(self, key):
                 raise ValueError(f"`family: {self.family}` needs `{key}`. Add it")
             if key not in needed + allowed and getattr(self, key) is not None:
@@ -191,8 +197,8 @@ class GlmTask(AnalysisTask):
             )
         if self.family == "poisson" and self.label_range and self.label_range[0] < 0:
             raise ValueError("label_range: a count is never negative. Start it at 0")
-        if self.time and self.time == self.event:
-            raise ValueError("`time` and `event` must be different columns. Change one")
+        if len(set(self.outcome_columns)) < len(self.outcome_columns):
+            raise ValueError("`time`, `since` and `event` must be different columns. Change one")
         return self
 
     @model_validator(mode="after")

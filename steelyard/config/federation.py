@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from steelyard.config.analyses import AnalysisTask, AnyTask
 from steelyard.config.fields import Epsilon, Name, PublicKey, Section, suggest
+from steelyard.config.own_terms import OwnTerms
 from steelyard.config.study import StudyFile, StudyHeading, StudyPrivacy, Weights
 from steelyard.config.task import TrainingTask
 from steelyard.config.training import Training
@@ -23,7 +24,7 @@ MAX_SILOS = 1_000_000
 Address = Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}$")]
 
 
-class Silo(Section):
+class Silo(OwnTerms):
     name: Name
     weight: float = Field(1.0, ge=1e-6, le=1e9)
     """Its say in the mean. Giving one makes `weights: declared` the default."""
@@ -36,6 +37,10 @@ class Silo(Section):
     data: str | None = None
     key: PublicKey | None = None
     """The public identity key that `steelyard keygen` printed."""
+
+    @property
+    def own_terms(self) -> OwnTerms:
+        return OwnTerms(**{key: getattr(self, key) for key in OwnTerms.model_fields})
 
 
 class Analyst(Section):

@@ -1,15 +1,19 @@
 """The `task` section: what every kind of study has, and the keys of training."""
 
 import codecs
+import re
 from collections.abc import Sequence
+from datetime import date
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from steelyard.config.fields import Section, suggest
 
 UTF8 = "utf-8-sig"
+QUERY = ".sql"
 HEADS = ("linear", "additive", "mlp")
 MAX_CLASSES = 10_000
 MAX_HEAD_PARAMETERS = 2**25
@@ -18,6 +22,7 @@ ColumnKind = Literal["number", "category", "text"]
 Scaling = Literal["columns", "overall", "none"]
 Outputs = Literal["logits", "log_probabilities", "probabilities", "values"]
 Mark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
 
 
 def count_head_parameters(widths: Sequence[int]) -> int:
@@ -61,6 +66,13 @@ def _text_encoding(name: str) -> str:
     return name
 
 
+def _names_no_query(path: str) -> str:
+    """Every silo would run it on its own database, and take the rows for public ones."""
+    if PurePath(path).suffix.lower() == QUERY:
+        raise ValueError("public rows may not come from a query. Save them as a file")
+    return path
+
+
 def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str | int) else given
 
@@ -88,6 +100,8 @@ def _as_columns(given: Any) -> Any:
 
 
 Function = Annotated[str, AfterValidator(_names_a_function)]
+Encoding = Annotated[str, AfterValidator(_text_encoding)]
+PublicPath = Annotated[str, AfterValidator(_names_no_query)]
 Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Words = Annotated[
     tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
@@ -132,6 +146,29 @@ Columns = Annotated[
 ]
 
 
+class Period(Section):
+    range: tuple[date, date]
+    """The first and the last day, as in [2020-01-01, 2020-12-31]."""
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.range[0] > self.range[1]:
+            raise ValueError("range: write the earlier date first")
+        return self
+
+
+def _period_or_column(given: Any) -> str:
+    ends = given.get("range") if isinstance(given, dict) else getattr(given, "range", None)
+    ends = ends if isinstance(ends, list | tuple) else ()
+    return "[period]" if any(re.match(r"\d+[-/.]\d+[-/.]", str(e)) for e in ends) else "[column]"
+
+
+Condition = Annotated[
+    Annotated[Column, Tag("[column]")] | Annotated[Period, Tag("[period]")],
+    Discriminator(_period_or_column),
+]
+
+
 class BaseTask(Section):
     """What every kind has: where its rows are, and how a table of them is read."""
 
@@ -139,13 +176,15 @@ class BaseTask(Section):
     """Testbed and simulator: one data set, shared out among the silos that name no `data`."""
     skew: float = Field(0, ge=0, le=1)
     """Label skew between regions when sharing out; 0 is IID."""
-    where: dict[str, Column] = Field(default_factory=dict)
+    where: dict[str, Condition] = Field(default_factory=dict)
     """The cohort: rows whose cells lie in each `range`, ends included, and each `categories`."""
     header: Annotated[Words, Field(min_length=2)] | None = None
     """Column names, for tables that have no header row."""
     decimal: Mark | None = None
     """The decimal mark, which settles whether 1.234 is about one or about a thousand."""
-    encoding: Annotated[str, AfterValidator(_text_encoding)] = UTF8
+    date_order: DateOrder | None = None
+    """Whether the day or the month comes first in a date such as 01/02/2024."""
+    encoding: Encoding = UTF8
     """How the text of a table is encoded."""
     prepared: str | None = None
     """Written by `provision`: what it fitted, with the member's rows beside it."""
@@ -156,7 +195,7 @@ class BaseTask(Section):
     @model_validator(mode="after")
     def _cohort_is_spelt_out(self) -> Self:
         for name, column in self.where.items():
-            if not (column.range or column.categories):
+            if isinstance(column, Column) and not (column.range or column.categories):
                 raise ValueError(
                     f"where.{name}: give it `{{range: [low, high]}}` or `{{categories: [a, b]}}`"
                 )
@@ -179,9 +218,9 @@ class BaseTask(Section):
 
 class TrainingTask(BaseTask):
     kind: Literal["train"] = "train"
-    public: str | None = None
+    public: PublicPath | None = None
     """Rows that every member may see. Columns, classes, scaling and PCA are fitted on them."""
-    test: str | None = None
+    test: PublicPath | None = None
     """Public rows on which the cloud scores the model. They stand in for a missing `public`."""
     public_share: float = Field(0, ge=0, le=0.9)
     """The share of `data` that is made public, which the guarantee then does not cover."""
@@ -229,7 +268,7 @@ class TrainingTask(BaseTask):
     outputs: Outputs | None = None
     """What the outputs of your own model are, where its `loss` does not show that."""
     score: Function | None = None
-    """A function from (outputs, targets) of the public test rows to a number, or to a dict of them."""
+    """A function from (outputs, targets) of the public test rows to a number, or a dict of them."""
     augment: Function | None = None
     """A function from one row's inputs to a random view of them, which is drawn anew each round."""
     start_from: str | None = None
@@ -292,5 +331,5 @@ class TrainingTask(BaseTask):
         return self
 
 
-_TABLE_KEYS = ("columns", "ignore", "where", "header", "decimal", "encoding")
+_TABLE_KEYS = ("columns", "ignore", "where", "header", "decimal", "date_order", "encoding")
 _READER_KEYS = ("public", "label", "classes", "label_range", "encoder", "scaling", "components")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
 from steelyard.data.cohort import in_cohort
 from steelyard.data.partition import Partition
-from steelyard.data.records import Array, Examples, Records, log
+from steelyard.data.records import Array, Examples, Records, log, quoted
 from steelyard.data.slots import (
     MOST_SEAT_VALUES,
     NOBODY,
@@ -25,6 +26,9 @@ from steelyard.data.slots import (
     units_of,
 )
 from steelyard.data.tables.table_format import TableFormat
+
+if TYPE_CHECKING:
+    from steelyard.data.tables.table import Table
 
 NO_DATA = "task.data: name a data set to share out, or give each silo `data`."
 
@@ -127,6 +131,7 @@ class Dataset(ABC):
         """Rows for the silos that have no file. All rows of one unit go to one silo."""
         if self.partition is None:
             return {}
+        self._note_unread_columns(self.to_share[0])
         (features, usable), units = self.shared_features, self._shared_units
         everything, hands = Examples(features, self.to_share[1]), self.partition.draw(rng)
         if self.federation.unit.id_column:
@@ -143,7 +148,8 @@ class Dataset(ABC):
         if (source := self.source_of(name)) is None:
             examples = self.without_source(name)
             return Holding(examples, np.arange(len(examples)))
-        records = self.read(source)
+        form = self.format_at(name)
+        records = form.read(source) if form else self.read(source)
         examples, kept = self.usable_at(name, records)
         units = units_of(records, self.federation.unit.id_column)
         seals_all = self.federation.study and self.table_format  # as `seal_source` does
@@ -151,11 +157,16 @@ class Dataset(ABC):
         check_count(self.federation, name, source, holding.units)
         return holding
 
+    def format_at(self, name: str) -> TableFormat | None:
+        form = self.table_format
+        return form and form.at(self.federation.silos[name].own_terms)
+
     def source_of(self, name: str) -> Path | None:
         data = self.federation.silos[name].data
         return self.folder / data if data else None
 
     def usable_at(self, name: str, records: Records) -> tuple[Examples, Array]:
+        self._note_unread_columns(records)
         examples, kept = self.usable_cohort(records)
         if not len(examples):
             log.warning("%s: holds no usable rows, so `%s` adds only noise.", records.source, name)
@@ -214,6 +225,16 @@ class Dataset(ABC):
         cohort = np.flatnonzero(in_cohort(records, self.task.where))
         examples, kept = self.usable(records.take(cohort) if self.task.where else records)
         return examples, cohort[kept]
+
+    def _note_unread_columns(self, records: Records) -> None:
+        if form := self.table_format:
+            sheet = cast("Table", records).sheet
+            read = {position for name in form.wanted for position in sheet.matches(name)}
+            if unread := [
+                quoted(own) for at, own in enumerate(sheet.names) if own and at not in read
+            ]:
+                said = "%s: left out, as the task does not use them: %s."
+                log.info(said, records.source, ", ".join(unread))
 
     @cached_property
     def _shared_units(self) -> Indices:

@@ -185,7 +185,11 @@ def tolerate(bad: int, total: int, problem: str, effect: str, cure: str) -> None
     if bad > max(2, total // 10):
         refuse(f"{problem} ({bad:,} of {total:,} rows). {cure}")
     if bad:
-        log.warning("%s (%s of %s rows): %s. %s", problem, f"{bad:,}", f"{total:,}", effect, cure)
+        warn_of_rows(bad, total, problem, f"{effect}. {cure}")
+
+
+def warn_of_rows(count: int, total: int, problem: str, effect: str) -> None:
+    log.warning("%s (%s of %s rows): %s", problem, f"{count:,}", f"{total:,}", effect)
 
 
 def quoted(text: object, most: int | None = 60) -> str:

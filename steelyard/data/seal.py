@@ -13,16 +13,17 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from steelyard.config.task import UTF8, Mark
+from steelyard.config.own_terms import OwnTerms
+from steelyard.config.task import UTF8, DateOrder, Mark
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import StorageError
 from steelyard.core.files import PRIVATE, replacing
 from steelyard.data.records import Fitted, quoted
 from steelyard.data.slots import Placing
-from steelyard.data.tables.csv_file import Sheet
+from steelyard.data.tables.sheet import Sheet
 from steelyard.data.tables.table import Table
 from steelyard.data.tables.table_format import TableFormat
-from steelyard.data.words import name_key
+from steelyard.data.words import meant
 
 _METADATA = b"steelyard"
 
@@ -37,6 +38,9 @@ class Reading(Fitted):
     """By a study or its public rows. Without one, `mark` follows from the delimiter."""
     encoding: str
     header: tuple[str, ...] | None
+    date_order: DateOrder | None = None
+    own: OwnTerms = OwnTerms()
+    """The silo's own names have been replaced by the federation's."""
 
     @classmethod
     def of(cls, table: Table, form: TableFormat) -> Self:
@@ -47,10 +51,14 @@ class Reading(Fitted):
             declared_mark=table.declared_mark,
             encoding=form.encoding,
             header=form.header,
+            date_order=table.date_order,
+            own=form.own,
         )
 
     def __str__(self) -> str:
         names = ", ".join(map(quoted, self.names[:30]))
+        if not self.delimiter:
+            return f"typed cells, under the header {names}"
         return (
             f"{self.encoding.removesuffix('-sig')}, {self.delimiter!r} between cells, "
             f"{self.mark!r} for decimals, under the header {names}"
@@ -63,6 +71,7 @@ class Reading(Fitted):
             encoding=self.encoding if form.encoding == UTF8 else form.encoding,
             header=form.header or self.header,
             decimal=form.decimal or self.declared_mark,
+            date_order=form.date_order or self.date_order,
         )
 
 
@@ -109,9 +118,16 @@ class Seal:
     def made_up(cls, label: Label, cells: Mapping[str, Sequence[str]], count: int) -> Self:
         """With the same header. Columns that `cells` does not fill hold numbers, all different."""
         numbers = pa.array(np.random.default_rng(0).random(count).round(6)).cast(pa.string())
-        given = {name_key(name): pa.array(np.resize(own, count)) for name, own in cells.items()}
-        columns = [pa.chunked_array([given.get(name_key(n), numbers)]) for n in label.reading.names]
+        names = label.reading.names
+        given = {
+            at: np.resize(own, count) for name, own in cells.items() for at in meant(name, names)
+        }
+        columns = [pa.chunked_array([given.get(at, numbers)]) for at in range(len(names))]
         return cls(label, _sheet(label, columns, np.arange(count)), np.arange(count))
+
+    def has_rows_of(self, table: Table) -> bool:
+        columns = [cells.take(table.inputs) for cells in table.sheet.columns]
+        return (self.sheet.names, self.sheet.columns) == (table.sheet.names, columns)
 
     def save(self, path: Path) -> None:
         columns = [self.seats, self.sheet.lines, *self.sheet.columns]
@@ -134,4 +150,4 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _sheet(label: Label, columns: list[pa.ChunkedArray], lines: Indices) -> Sheet:
     reading = label.reading
-    return Sheet(list(reading.names), columns, lines, reading.delimiter, range(0), False)
+    return Sheet(list(reading.names), columns, lines, reading.delimiter)

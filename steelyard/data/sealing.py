@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from steelyard.config import Federation
-from steelyard.config.task import BaseTask
+from steelyard.config.task import QUERY, BaseTask
 from steelyard.core.arrays import Indices
 from steelyard.core.errors import InputError
 from steelyard.core.noise import secure_generator
@@ -41,7 +41,7 @@ class Sealing:
 
 
 def seal_source(dataset: Dataset, name: str, source: Path, bundle: Path | None) -> Sealing:
-    form, federation = dataset.table_format, dataset.federation
+    form, federation = dataset.format_at(name), dataset.federation
     if form is None:
         source_hash, holding = hash_path(source), dataset.own(name)
         _warn_of_exact_count(federation, name, holding.units)
@@ -61,9 +61,10 @@ def seal_table(
 ) -> "Seal":
     """For studies yet to come. `reading` says how the file is read."""
     id_column = federation.unit.id_column
-    wanted = frozenset(filter(None, [id_column]))
-    form = TableFormat(id_column or "", wanted, reading.encoding, reading.header, reading.decimal)
-    return _Found.of(source, form, bundle).sealed(federation, name)
+    form = TableFormat.of(reading, id_column or "", filter(None, [id_column]))
+    return _Found.of(source, form.at(federation.silos[name].own_terms), bundle).sealed(
+        federation, name
+    )
 
 
 def rows_of_seal(
@@ -73,8 +74,9 @@ def rows_of_seal(
 
     The cohort is picked last, so that its size hardly shows in the time. `everyone` is then in it.
     """
-    table = seal.label.reading.applied_to(form).table_of(Path(SEAL), seal.sheet)
+    reading = seal.label.reading
     with without_verdicts():
+        table = reading.applied_to(form.at(reading.own)).table_of(Path(SEAL), seal.sheet)
         examples, kept = dataset.usable(table)
         inside = np.flatnonzero(in_cohort(table, dataset.task.where)[kept] | everyone)
     examples, kept = examples.take(inside), kept[inside]
@@ -98,8 +100,14 @@ class _Found:
         # The hash comes first, so that an edit meanwhile shows.
         source_hash = old.label.source_hash if old and not source.exists() else hash_path(source)
         current = old if old and _holds(old, source_hash, form) else None
-        table = form.table_of(source, current.sheet) if current else _read(source, form, old)
-        return cls(table, form, source_hash, current)
+        # The same query may give other rows now.
+        is_live = source.suffix.lower() == QUERY and source.exists()
+        if current and not is_live:
+            return cls(form.table_of(source, current.sheet), form, source_hash, current)
+        table = _read(source, form, old)
+        if current and current.has_rows_of(table):
+            return cls(form.table_of(source, current.sheet), form, source_hash, current)
+        return cls(table, form, source_hash, None)
 
     def sealed(
         self,
@@ -129,12 +137,12 @@ class _Found:
 def _holds(seal: "Seal", source_hash: str, form: TableFormat) -> bool:
     """Whether reading the source again would give the same cells."""
     label = seal.label
-    was = label.source_hash, label.reading.encoding, label.reading.header
-    return was == (source_hash, form.encoding, form.header)
+    was = label.source_hash, label.reading.encoding, label.reading.header, label.reading.own
+    return was == (source_hash, form.encoding, form.header, form.own)
 
 
 def _read(source: Path, form: TableFormat, before: "Seal | None") -> "Table":
-    if before is None:
+    if before is None or not before.label.reading.delimiter:
         return form.read(source)
     delimiter = before.label.reading.delimiter
     try:

@@ -74,6 +74,9 @@ def check_count(federation: Federation, silo: str, source: Path, units: Indices)
             f"Under `unit: {privacy.unit}` a silo may hold no more than it declares. "
             f"Raise its `{privacy.count_key}`."
         )
+    rows = np.bincount(units[units != NOBODY])
+    if privacy.person and (extra := np.maximum(rows - privacy.rows_per_person, 0).sum()):
+        log.info("%s: %s rows are past `rows_per_person`: left out.", source, f"{extra:,}")
 
 
 def place(units: Indices, slots: int, seats: int, rng: np.random.Generator) -> Indices:

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from steelyard.config.fields import plain_text
 from steelyard.core.arrays import Indices
 from steelyard.data.records import Array
 
@@ -29,6 +30,19 @@ def name_key(column: str) -> str:
     return key_of(column.replace("_", " ").strip().strip("'"))
 
 
+def meant(name: str, names: Sequence[str]) -> list[int]:
+    """Which of `names` it may mean: those spelt just so, or else those with its key."""
+    exact = [at for at, own in enumerate(names) if plain_text(own) == plain_text(name)]
+    return exact or [at for at, own in enumerate(names) if name_key(own) == name_key(name)]
+
+
+def classes_among(keys: Collection[str]) -> list[str]:
+    """In order. A dash is a class beside `+`, or beside only one other, and is missing else."""
+    others = in_order(set(keys) - MISSING)
+    has_signs = len(others) == 1 or any(key.strip("+/-") == "" for key in others)
+    return [dash for dash in ("--", "-") if has_signs and dash in keys] + others
+
+
 def factorise(values: Array) -> tuple[list[str], Indices]:
     """The distinct values as text, and which of them each row has."""
     cells = values.tolist()
@@ -37,14 +51,14 @@ def factorise(values: Array) -> tuple[list[str], Indices]:
     return words, np.fromiter(map(positions.__getitem__, cells), np.intp, len(cells))
 
 
-def tally(values: Array) -> dict[str, int]:
+def tally(values: Array, missing: frozenset[str] = MISSING) -> dict[str, int]:
     """How often each key occurs, missing values aside, in natural order."""
     words, which = factorise(values)
     counts: dict[str, int] = {}
     for word, count in zip(words, np.bincount(which).tolist(), strict=True):
         key = key_of(word)
         counts[key] = counts.get(key, 0) + count
-    return {key: counts[key] for key in in_order(counts.keys() - MISSING)}
+    return {key: counts[key] for key in in_order(counts.keys() - missing)}
 
 
 def spellings(values: Array) -> dict[str, str]:

@@ -20,7 +20,7 @@ from steelyard.core.ledger_file import (
     refuse_second_ledger,
 )
 from steelyard.data.sealing import SEAL, seal_table
-from steelyard.data.tables.table_format import TABLE_SUFFIXES
+from steelyard.data.tables.suffixes import names_a_table
 from steelyard.membership.bundle import IDENTITY, Bundle
 from steelyard.standing.answering import seat_again
 from steelyard.standing.docket import DOCKET
@@ -69,7 +69,7 @@ def consent(bundle: Bundle, reading: BaseTask) -> list[str]:
 def table_of(federation: Federation, silo: str, folder: Path) -> Path | None:
     """Any other data is sealed for each study, when that is approved."""
     data = federation.silos[silo].data
-    return folder / data if data and Path(data).suffix.lower() in TABLE_SUFFIXES else None
+    return folder / data if data and names_a_table(folder / data) else None
 
 
 def _asked(bundle: Bundle) -> Consent:

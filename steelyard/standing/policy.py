@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from steelyard.config.policy import Policy
 from steelyard.core.accounting import mu_for
-from steelyard.data.words import name_key
+from steelyard.data.sealing import SEAL
+from steelyard.data.words import meant, name_key
 from steelyard.standing.docket import Entry
 from steelyard.standing.states import APPROVED, OPEN
 from steelyard.standing.submission import Asked
@@ -23,7 +24,7 @@ def objection(
         asked.analyst in rule.analysts
         and study.task.kind in rule.kinds
         and study.epsilon <= rule.epsilon
-        and (rule.columns == "any" or {*map(name_key, columns)} <= {*map(name_key, rule.columns)})
+        and (rule.columns == "any" or _allows(rule.columns, columns, asked))
         for rule in policy.approve
     ):
         return "no rule has its analyst, kind, columns and epsilon"
@@ -36,3 +37,16 @@ def objection(
     if used > mu_for(policy.total, delta) ** 2 * (1 + 1e-9):
         return "it would pass the policy's `total`"
     return None
+
+
+def _allows(allowed: Iterable[str], columns: Iterable[str], asked: Asked) -> bool:
+    """Where the table has both `t` and `T`, a rule for one does not cover the other."""
+    from steelyard.data.seal import Label
+
+    path = asked.member.folder / SEAL
+    header = Label.load(path).reading.names if path.exists() else ()
+
+    def identities(names: Iterable[str]) -> set[tuple[str | int, ...]]:
+        return {(name_key(name), *meant(name, header)) for name in names}
+
+    return identities(columns) <= identities(allowed)

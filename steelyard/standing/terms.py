@@ -4,7 +4,7 @@ from pathlib import Path
 
 from steelyard.config import Federation
 from steelyard.config.analyses import EvaluationTask, GlmTask
-from steelyard.config.task import Column, TrainingTask
+from steelyard.config.task import Column, Period, TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.data.features.preprocessing import AnyReader
 from steelyard.data.records import quoted
@@ -36,7 +36,7 @@ def columns_read(federation: Federation, folder: Path) -> list[str] | None:
             if isinstance(reader, TableReader)
             else None
         )
-    outcomes = (getattr(task, key, None) for key in ("label", "time", "event"))
+    outcomes = (getattr(task, key, None) for key in ("label", "time", "since", "event"))
     return list(dict.fromkeys([*(task.columns or ()), *filter(None, outcomes), *task.where]))
 
 
@@ -82,7 +82,9 @@ def under_headings(lines: list[tuple[str, str]]) -> str:
     return "\n".join(f"{heading + ':' * bool(heading):10}{text}" for heading, text in lines)
 
 
-def _condition(name: str, column: Column) -> str:
+def _condition(name: str, column: Column | Period) -> str:
+    if isinstance(column, Period):
+        return "{} is from {} to {}".format(_whole(name), *column.range)
     if column.range:
         return "{} is from {:g} to {:g}".format(_whole(name), *column.range)
     return f"{_whole(name)} is {' or '.join(map(_whole, column.categories or ()))}"

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import steelyard
 from steelyard.core.errors import InputError
 from steelyard.data.tables import csv_file
+from steelyard.data.tables.files import read_sheet
 from steelyard.data.tables.numbers import read_number, read_numbers
 from steelyard.studies.train.dataset import TrainingData
 from tests.helpers import HEADER, as_csv, federation, patients, read_site, rows_by_silo, write_table
@@ -185,7 +186,7 @@ def test_rows_keep_their_lines_across_arrows_blocks(tmp_path):
     lines = [f"{n},{'x' * 100}" for n in range(2, 400_000)]
     lines[200_000], lines[300_000] = "200002", f"300002,{'é' * 2**24}"
     (tmp_path / "long.csv").write_text("\n".join(["line,note", *lines]))
-    sheet = csv_file.read_sheet(tmp_path / "long.csv", "utf-8", ["line", "note"])
+    sheet = read_sheet(tmp_path / "long.csv", "utf-8", ["line", "note"])
     assert sheet.columns[0].cast("int64").to_pylist() == list(sheet.lines) == [*range(2, 400_000)]
 
 
@@ -254,7 +255,7 @@ def test_where_it_cannot_the_user_is_asked(tmp_path):
         (CLEAN, {"ignore": ["agee"]}, "no column `agee`. Did you mean `age`"),
         (CLEAN, {"columns": {"outcome": "category"}}, "lists the label"),
         (CLEAN, {"columns": {"city": "text"}}, "task.encoder: the column `city`"),
-        (CLEAN, {"test": "book.xlsx"}, "book.xlsx: save this table as `CSV UTF-8`"),
+        (CLEAN, {"test": "book.xlsx"}, "book.xlsx: cannot be read: No such file"),
         (CLEAN, {"test": "absent.csv"}, "absent.csv: cannot be read"),
         (CLEAN, {"label": None}, "task.label: name the column"),
         (as_csv([row[::-1] for row in TABLE]), {"header": HEADER}, "not the 6 that `task.header`"),

@@ -9,6 +9,7 @@ from steelyard.config import load_federation
 from steelyard.core.errors import InputError
 from steelyard.membership.bundle import Bundle
 from steelyard_cli.naming import add_study
+from steelyard_cli.notices import showing_notices
 from steelyard_client.checking import check_bundle, check_file
 
 
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
+@showing_notices()
 def run(args: argparse.Namespace) -> int:
     bundled = args.target.is_dir()
     if (args.silo or args.study) if bundled else args.connect:

@@ -1,7 +1,8 @@
 import argparse
 from pathlib import Path
 
-from steelyard.config.loading import render_section, validate_section
+from steelyard.config.loading import load_section, render_section, validate_section
+from steelyard.config.own_terms import OwnTerms
 from steelyard.core.errors import InputError
 from steelyard.core.files import write_file
 from steelyard.membership.bundle import slug
@@ -16,6 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rows", type=int, help="the most that it will hold. This is public: round it up")
     add("--people", type=int, help="in place of --rows, under `unit: person`")
     add("--epsilon", type=float, help="the silo's own budget, in place of the federation's")
+    add(
+        "--own-terms",
+        type=Path,
+        metavar="FILE",
+        help="YAML with the table's own `encoding`, `date_order`, `columns` and `categories`. "
+        "This is public",
+    )
     add("--region", default="main", help="of its silo and its aggregator; default: %(default)s")
     add("--cloud", metavar="HOST:PORT", help="it runs the cloud, at this address")
     add(
@@ -34,6 +42,8 @@ def run(args: argparse.Namespace) -> None:
         for key in ("data", "rows", "people", "epsilon")
         if (own := getattr(args, key)) is not None
     }
+    if args.own_terms:
+        silo |= load_section(OwnTerms, args.own_terms).model_dump(exclude_unset=True)
     if silo and not (args.data and Path(args.data).exists()):
         raise InputError(f"--data: a silo needs its data, and there is none at {args.data}.")
     given |= {"silo": {"name": args.name} | silo} if silo else {}

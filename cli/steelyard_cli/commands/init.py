@@ -12,11 +12,12 @@ from steelyard.core.files import write_file
 from steelyard.data.records import quoted
 from steelyard.report.wording import describe_public_rows
 from steelyard.studies.kinds import KINDS, declare_counts, open_study
+from steelyard_cli.notices import showing_notices
 from steelyard_cli.reading import add_reading, listed
 
 _TASK_KEYS = (
-    "kind public test public_share label classes family time event horizon by of "
-    "trained_elsewhere header decimal encoding encoder"
+    "kind public test public_share label classes family time since event horizon by of "
+    "trained_elsewhere header decimal date_order encoding encoder"
 )
 _OPTIONS = (
     "With `init`, those are --range age=18,90, --categories sex=female,male, --test FILE and, to "
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--family", choices=["linear", "logistic", "poisson", "hazards"], help="of a glm")
     add("--by", metavar="COLUMN", help="describe, survival: the groups")
     add("--time", metavar="COLUMN", help="survival, hazards: how long a row was followed")
+    add("--since", metavar="COLUMN", help="survival, hazards: the first day, if --time is the last")
     add("--event", metavar="COLUMN", help="survival, hazards: 1 if that ended in the event, else 0")
     add("--horizon", type=float, help="survival, hazards: the longest time")
     add("--of", type=Path, metavar="MODEL", help="evaluate: a model.safetensors")
@@ -62,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--encoder", metavar="MODEL", help="from Hugging Face, for text or images")
 
 
+@showing_notices()
 def run(args: argparse.Namespace) -> None:
     from steelyard.data.drafting.federation_draft import draft_federation
 
@@ -90,8 +93,9 @@ def run(args: argparse.Namespace) -> None:
         said.append(f"It predicts the column {draft.label!r}. To choose another, use --label.")
     if draft.taken:
         said.append(f"From private rows it takes {'; '.join(draft.taken)}; and nothing else.")
-    if draft.left_out:
-        said.append(f"It leaves out {', '.join(map(quoted, draft.left_out))}, and says why.")
+    if draft.person:
+        said.append(f"It leaves out {quoted(draft.person)}: it says whose a row is.")
+    said += [f"It leaves out {quoted(name)}: {why}." for name, why in draft.left_out.items()]
     said += [describe_public_rows(public_rows)] if public_rows else []
     file = shlex.quote(str(args.out))
     print(

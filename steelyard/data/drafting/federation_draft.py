@@ -14,6 +14,7 @@ from steelyard.core.files import make_folder
 from steelyard.data.drafting.inspection import rounded_count
 from steelyard.data.drafting.task_draft import TaskDraft
 from steelyard.data.drafting.yaml_text import inline, line
+from steelyard.data.tables.suffixes import COMPRESSED
 
 _COMMENTS = {
     "data": "shared out among the silos",
@@ -38,8 +39,9 @@ class Draft:
     label: str | None
     taken: list[str]
     """All that it shows of private rows, in words."""
-    left_out: list[str]
-    """The names of columns."""
+    left_out: dict[str, str]
+    """By column: why."""
+    person: str | None
 
 
 def draft_federation(
@@ -63,7 +65,7 @@ def draft_federation(
     task = TaskDraft(paths, folder, keys, person, mu_for(privacy.epsilon, privacy.delta))
     task.complete()
     is_shared, columns = len(paths) == 1, task.keys.pop("columns", {})
-    name = paths[0].stem if is_shared else paths[0].resolve().parent.name
+    name = _stem(paths[0]) if is_shared else paths[0].resolve().parent.name
     lines = [
         f"# yaml-language-server: $schema={SCHEMA}",
         "# Paths start from this file's folder.",
@@ -92,7 +94,8 @@ def draft_federation(
     ]
     counted = [] if is_shared else [f"each file's count of {_count_key(task)}, rounded up"]
     text = "\n".join(lines) + "\n"
-    return Draft(text, task.keys.get("label"), task.taken + counted, list(task.left_out))
+    reasons = {name: why for name, (_, why) in task.left_out.items()}
+    return Draft(text, task.keys.get("label"), task.taken + counted, reasons, task.person)
 
 
 def _unit(person: str | None) -> Iterator[str]:
@@ -114,7 +117,7 @@ def _own_silos(names: Sequence[str], task: TaskDraft) -> Iterator[str]:
     key = _count_key(task)
     yield line("regions:", "each has an aggregator and its silos")
     yield line("  main:", f"`{key}` is public: the most that a silo may hold")
-    stems = [Path(name).stem for name in names]
+    stems = [_stem(Path(name)) for name in names]
     if len(set(stems)) < len(stems):
         stems = [str(Path(name).with_suffix("")) for name in names]
     for stem, name, records in zip(stems, names, task.own, strict=True):
@@ -124,6 +127,10 @@ def _own_silos(names: Sequence[str], task: TaskDraft) -> Iterator[str]:
 
 def _count_key(task: TaskDraft) -> str:
     return "people" if task.person else "rows"
+
+
+def _stem(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).stem
 
 
 def _as_name(text: str) -> str:

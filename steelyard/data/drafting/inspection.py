@@ -1,9 +1,7 @@
 """All that a draft takes from rows. Of private ones it copies no value but common classes."""
 
 import math
-import re
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,28 +9,29 @@ import numpy as np
 from steelyard.config.task import MAX_CLASSES
 from steelyard.core.errors import InputError
 from steelyard.data import words
-from steelyard.data.records import Array, Records
+from steelyard.data.records import Array, Records, log, quoted
 from steelyard.data.slots import count_units, units_of
 from steelyard.data.tables.columns import MOST_CATEGORIES, guess_kind
+from steelyard.data.tables.identifiers import (
+    MOST_ROWS_OF_AN_ID,
+    is_measured,
+    names_a_code,
+    names_a_person,
+    names_an_id,
+    why_an_id,
+)
 from steelyard.data.tables.table import Table
 
 FEWEST_OF_A_CLASS = 20
 
 _MOST_CLASSES = 20
-_IDENTIFIER = re.compile(r"(.*[ .-])?(id|index)|unnamed: \d+")
-_PERSON = re.compile(
-    r"(patient|pat|person|subject|participant|customer|client|member|user)"
-    r"\W*(id|nbr|no|nr|num|number|code|key)?\W*|pid|mrn|usubjid"
-)
-_FEWEST_COUNTED, _JUDGED_ROWS = 20, 1_000
-_MOST_ROWS_OF_AN_ID = 40
-"""On average. An id with more names a site, a ward or the like."""
 
 
 def shared_names(tables: Sequence[Table], left_out: Sequence[str]) -> list[str]:
     """Only what heads a column in every file. One silo's own row seldom does."""
-    skipped = set(map(words.name_key, ["", *left_out]))
-    names = [name for name in tables[0].sheet.names if words.name_key(name) not in skipped]
+    sheet = tables[0].sheet
+    skipped = {position for name in ("", *left_out) for position in sheet.matches(name)}
+    names = [name for at, name in enumerate(sheet.names) if at not in skipped]
     common = [name for name in names if all(table.has(name) for table in tables)]
     if names and not common:
         raise InputError(
@@ -42,24 +41,40 @@ def shared_names(tables: Sequence[Table], left_out: Sequence[str]) -> list[str]:
     return common
 
 
-def column_kind(table: Table, name: str) -> str | None:
-    """None for ids, dates and the like."""
-    if not names_an_id(name):
-        return None if _counts_rows(table, name) else guess_kind(table, name)
-    is_code = len(table) > _MOST_ROWS_OF_AN_ID * len(table.distinct(name)[0])
-    return (
-        ("category" if _IDENTIFIER.fullmatch(words.name_key(name)) else guess_kind(table, name))
-        if is_code
-        else None
-    )
+def warn_of_unshared(tables: Sequence[Table]) -> None:
+    """On the screen alone: a name that one file has may be a cell of its first row."""
+    for table in tables:
+        names = filter(None, table.sheet.names)
+        if own := [quoted(name) for name in names if not all(t.has(name) for t in tables)]:
+            log.warning(
+                "%s: left out, as another file lacks them: %s. If it has another name for one, "
+                "give that in its silo's `columns`.",
+                *(table.source, ", ".join(own)),
+            )
+        for at in table.sheet.matches(""):
+            if any(map(str.strip, table.sheet.columns[at].unique().to_pylist())):
+                log.warning("%s: column %s has no name: left out.", table.source, at + 1)
+
+
+def column_kind(table: Table, name: str) -> tuple[str | None, str]:
+    """None for ids, dates and the like, and then the reason, which quotes no cell."""
+    if why := why_an_id(table, name):
+        return None, why
+    if names_a_code(name) and not is_measured(table, name):
+        return "category", ""
+    if kind := guess_kind(table, name):
+        return kind, ""
+    if not words.tally(table.distinct(name)[0]):
+        return None, "it is empty"
+    return None, "it holds dates, or too many different words"
 
 
 def repeating_id(tables: Sequence[Table], names: Sequence[str]) -> str | None:
     """A column that seems to name people, of whom some have several rows in one file."""
-    candidates = sorted(filter(names_an_id, names), key=lambda name: not _names_a_person(name))
-    for name in candidates:
+    candidates = sorted(filter(names_an_id, names), key=lambda name: not names_a_person(name))
+    for name in (name for name in candidates if not is_measured(tables[0], name)):
         counts = [count for table in tables for count in _id_counts(table, name)]
-        most = 25 * _MOST_ROWS_OF_AN_ID if _names_a_person(name) else _MOST_ROWS_OF_AN_ID
+        most = 25 * MOST_ROWS_OF_AN_ID if names_a_person(name) else MOST_ROWS_OF_AN_ID
         if max(counts, default=0) > 1 and np.mean(counts) <= most and len(counts) > _MOST_CLASSES:
             return name
     return None
@@ -85,9 +100,10 @@ def common_classes(labels: Array, people: Array | None, fewest: int) -> tuple[li
     """Those that enough rows hold, or enough people. And whether there are others."""
     if people is not None:
         labels = np.array([label for label, _ in set(zip(labels, people, strict=True))], object)
-    counts, spelt = words.tally(labels), words.spellings(labels)
-    common = [spelt[key] for key, count in counts.items() if count >= fewest][:MAX_CLASSES]
-    return common, len(common) < len(counts)
+    counts, spelt = words.tally(labels, frozenset()), words.spellings(labels)
+    common = words.classes_among([key for key, count in counts.items() if count >= fewest])
+    common = common[:MAX_CLASSES]
+    return [spelt[key] for key in common], bool(counts.keys() - words.MISSING - set(common))
 
 
 def spelt_out(public: Table, name: str, kind: str | None) -> dict[str, Any] | None:
@@ -103,23 +119,6 @@ def spelt_out(public: Table, name: str, kind: str | None) -> dict[str, Any] | No
     return {"range": [float(f"{step * end:.12g}") for end in ends]}
 
 
-def names_an_id(name: str) -> bool:
-    by_name = _IDENTIFIER.fullmatch(words.name_key(name)) or name.endswith(("Id", "_ID"))
-    return bool(by_name) or _names_a_person(name)
-
-
-def _names_a_person(name: str) -> bool:
-    return bool(_PERSON.fullmatch(words.name_key(name)))
-
-
 def _id_counts(table: Table, name: str) -> list[int]:
     cells, which = table.distinct(name)
     return list(words.tally(cells[which]).values())
-
-
-def _counts_rows(table: Table, name: str) -> bool:
-    """Whole numbers that only rise. In a file sorted by its label, they would give that away."""
-    cells = table.cells(name)[:_JUDGED_ROWS].to_pylist()
-    if len(cells) < _FEWEST_COUNTED or not all(cell.strip().isdecimal() for cell in cells):
-        return False
-    return all(float(one) < float(other) for one, other in pairwise(cells))

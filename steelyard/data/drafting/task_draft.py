@@ -19,8 +19,10 @@ from steelyard.data.features.labels import Classes, fit_labels
 from steelyard.data.features.public_rows import Shared
 from steelyard.data.records import Records, quoted
 from steelyard.data.sources import overlap
-from steelyard.data.tables.csv_file import read_sheet
+from steelyard.data.tables.files import read_sheet
 from steelyard.data.tables.headers import refuse_doubtful_header
+from steelyard.data.tables.identifiers import names_an_id
+from steelyard.data.tables.suffixes import names_a_table
 from steelyard.data.tables.table import Table
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -30,7 +32,7 @@ _COMPONENTS = 32
 _CURVES_PAY = 1000
 """Units times mu, over the root of the columns. Below it, `linear` was better on real tables."""
 _LABELS = ("label", "target", "class", "outcome", "y")
-_READING = ("header", "decimal", "encoding")
+_READING = ("header", "decimal", "date_order", "encoding")
 _NEEDS = {"survival": ("time", "event", "horizon"), "evaluate": ("of", "trained_elsewhere")}
 _UNLISTED = "list its categories to use it"
 
@@ -63,13 +65,15 @@ class TaskDraft:
             if key in self.keys and overlap(self.folder / self.keys[key], path):
                 raise InputError(f"--{key}: this overlaps the private {path}. Keep the two apart.")
         self._given_columns: dict[str, Any] = self.keys.pop("columns", {})
-        self.is_table = not (self.paths[0].is_dir() or self.paths[0].suffix.lower() == ".npz")
+        self._is_images = self.paths[0].is_dir() and not names_a_table(self.paths[0])
+        self.is_table = not (self._is_images or self.paths[0].suffix.lower() == ".npz")
         if not self.is_table and self.kind not in ("train", "evaluate"):
             raise InputError(f"--kind {self.kind}: this needs tables, and not {self.paths[0]}.")
         self._has_label = self.kind == "train" or (self.kind == "glm" and not needs)
         self._read()
         tables = [records for records in self.own if isinstance(records, Table)]
         self._names = inspection.shared_names(tables, self._outcomes) if tables else []
+        inspection.warn_of_unshared(tables)
         if self.person is None and (found := inspection.repeating_id(tables, self._names)):
             self.person = found
             self.taken.append(f"that the id {quoted(found)} repeats")
@@ -88,15 +92,15 @@ class TaskDraft:
 
     @property
     def _outcomes(self) -> list[str]:
-        return [self.keys[key] for key in ("label", "time", "event") if key in self.keys]
+        return [self.keys[key] for key in ("label", "time", "since", "event") if key in self.keys]
 
     def _read(self) -> None:
         keys, first = self.keys, self.paths[0]
-        if first.is_dir():
+        if self._is_images:
             keys |= {} if self.kind != "train" else {"encoder": keys.get("encoder", IMAGE_ENCODER)}
         shared_keys = {*_READING, "data", "public", "test", "public_share", "encoder"}
         reading = {key: value for key, value in keys.items() if key in shared_keys}
-        reading |= {"encoder": reading.get("encoder", IMAGE_ENCODER)} if first.is_dir() else {}
+        reading |= {"encoder": reading.get("encoder", IMAGE_ENCODER)} if self._is_images else {}
         named = next(iter([*self._outcomes, *filter(None, [keys.get("by"), self.person])]), None)
         if self.is_table:
             if self._has_label and "label" not in keys and len(self.paths) > 1:
@@ -151,7 +155,7 @@ class TaskDraft:
             raise InputError(
                 f"{self.paths[0]}: fewer than two classes {of} have {holders}, and rarer ones may "
                 f"not be copied from private rows. See that it is the right column, or name them "
-                f"with {option}."
+                f"with {option}. Unless named, `NA`, `?` and the like are read as missing."
             )
         more = f" (there are others, which {option.split()[0]} can name)" if others else ""
         self.taken.append(f"the classes {of} that {holders} hold{more}")
@@ -159,19 +163,18 @@ class TaskDraft:
 
     def _name_columns(self, public: Table | None) -> None:
         table = public or max((own for own in self.own if isinstance(own, Table)), key=len)
-        given = {words.name_key(name): own for name, own in self._given_columns.items()}
+        given = {table.position(name): own for name, own in self._given_columns.items()}
         by = self.keys.get("by")
-        for name in *self._given_columns, *filter(None, [by]):
-            table.position(name)
+        by_at, of_person = by and table.position(by), table.sheet.matches(self.person or "")
         names = inspection.shared_names([public], self._outcomes) if public else self._names
         columns: dict[str, Any] = {}
         self.taken[:0] = [] if public else ["the header", "each column's type"]
         for name in names:
-            key, is_by = words.name_key(name), by and words.name_key(name) == words.name_key(by)
-            if key == words.name_key(self.person or "") or (self.kind == "survival" and not is_by):
+            is_by = (at := table.position(name)) == by_at
+            if at in of_person or (self.kind == "survival" and not is_by):
                 continue
-            kind = "category" if is_by else inspection.column_kind(table, name)
-            own = given.get(key)
+            kind, why = ("category", "") if is_by else inspection.column_kind(table, name)
+            own = given.get(at)
             if public and self.kind != "train":
                 own = own or inspection.spelt_out(public, name, kind)
             if is_by:
@@ -186,15 +189,16 @@ class TaskDraft:
             elif kind == "number":
                 self.left_out[name] = {"range": [0, 100]}, "give its range to use it"
             else:
-                why = _UNLISTED if kind == "category" else "it looks like ids, dates or notes"
+                why = why or (_UNLISTED if kind == "category" else "it holds free text")
                 self.left_out[name] = (
                     "category" if self.kind == "train" else {"categories": ["a", "b"]},
                     why,
                 )
         if not columns and self.kind != "survival":
+            reasons = "".join(f" {quoted(n)}: {why}." for n, (_, why) in self.left_out.items())
             raise InputError(
-                f"{table.source}: no column is left to learn from. Name some with --range "
-                "age=18,90 or --categories sex=female,male."
+                f"{table.source}: no column is left to learn from.{reasons[:1000]} Name some "
+                "with --range age=18,90 or --categories sex=female,male."
             )
         self.keys |= {"columns": columns} if columns else {}
 
@@ -227,14 +231,17 @@ def _validated(task: dict[str, Any]) -> TrainingTask:
 
 def _guess_label(path: Path, task: dict[str, Any]) -> str:
     encoding = _validated(task | {"label": "any"}).encoding
-    names = list(filter(None, read_sheet(path, encoding, (), task.get("header")).names))
-    if any(re.fullmatch(r"[-+\d.,]+", name) for name in (names[0], names[-1])):
+    sheet = read_sheet(path, encoding, (), task.get("header"))
+    names = list(filter(None, sheet.names))
+    if sheet.header_line and any(
+        re.fullmatch(r"[-+\d.,]+", name) for name in (names[0], names[-1])
+    ):
         raise InputError(
             f"{path}: its first row holds numbers, so it may have no header row. Name its columns, "
             "as in `--header age,weight,outcome`, or else name the label with --label."
         )
     # An id's values would be listed as classes.
-    names = [name for name in names if not inspection.names_an_id(name)]
+    names = [name for name in names if not names_an_id(name)]
     if not names:
         raise InputError(f"{path}: every column looks like an id. Name the label with --label.")
     return next((name for name in names if words.name_key(name) in _LABELS), names[-1])

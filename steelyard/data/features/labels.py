@@ -10,7 +10,15 @@ from pydantic import Field, model_validator
 from steelyard.config.task import MAX_CLASSES, TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.data import words
-from steelyard.data.records import PUBLIC_CURE, Array, Fitted, Records, quoted, tolerate
+from steelyard.data.records import (
+    PUBLIC_CURE,
+    Array,
+    Fitted,
+    Records,
+    quoted,
+    tolerate,
+    warn_of_rows,
+)
 from steelyard.data.scaling import Scale
 from steelyard.data.tables.columns import LARGEST
 
@@ -49,6 +57,7 @@ class Classes(Fitted):
                 "left out",
                 "Correct it, or list it in `task.classes`.",
             )
+        warn_of_unlabelled(records, labels, targets == words.ABSENT)
         return targets.astype(np.int64), targets >= 0
 
 
@@ -64,6 +73,7 @@ class Quantity(Fitted):
     def encode(self, records: Records) -> Encoded:
         values = _one_a_row(records, records.numeric_labels(self.scale))
         known = np.isfinite(values)
+        warn_of_unlabelled(records, records.given_labels().ravel(), ~known)
         if self.scale is None:
             return np.clip(values, -LARGEST, LARGEST).astype(np.float32), known
         targets = self.scale.apply(values)
@@ -107,6 +117,15 @@ class AsLoaded(Fitted):
 Labels = Classes | Quantity | AsLoaded
 
 
+def warn_of_unlabelled(records: Records, labels: Array, lacking: Array) -> None:
+    if lacking.any():
+        row = int(lacking.argmax())
+        what = f"the label {quoted(labels[row])} is read as missing"
+        what = what if str(labels[row]).strip() else "there is no label"
+        problem = f"{records.source}, {records.place(row)}: {what}"
+        warn_of_rows(int(lacking.sum()), len(records), problem, "left out.")
+
+
 def fit_labels(settings: TrainingTask, public: Sequence[Records]) -> Labels:
     labelled = [records for records in public if records.labels is not None and len(records)]
     if settings.objective == "regression":
@@ -146,7 +165,7 @@ def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
         )
     labels = [_one_a_row(records, records.given_labels()) for records in public]
     names = {key: name for some in labels for key, name in words.spellings(some).items()}
-    keys = words.in_order(names.keys() - words.MISSING)
+    keys = words.classes_among(names)
     rows = sum(map(len, labels))
     if len(keys) > min(MAX_CLASSES, max(20, rows // 3)):
         raise InputError(
@@ -156,7 +175,8 @@ def _public_classes(public: Sequence[Records]) -> dict[str, tuple[str, ...]]:
     if len(keys) < 2:
         raise InputError(
             f"{public[0].source}: the public rows show fewer than two classes. See that the label "
-            "is the right column (`--label` of `init`), or list them all in `task.classes`."
+            "is the right column (`--label` of `init`), or list them all in `task.classes`. "
+            "Unless they are listed, labels such as `NA` and `?` are read as missing."
         )
     return {names[key]: (key,) for key in keys}
 

@@ -29,7 +29,7 @@ from steelyard.data.records import (
 )
 from steelyard.data.scaling import Transform, fit_transform
 from steelyard.data.tables.reader import TableReader
-from steelyard.data.tables.table_format import TABLE_SUFFIXES
+from steelyard.data.tables.suffixes import names_a_table
 
 AnyReader = NpzReader | TableReader | ImageReader | LoaderReader
 
@@ -152,7 +152,7 @@ def choose_reader(settings: TrainingTask, folder: Path, sample: str | None) -> A
         return NpzReader(row_shape=settings.shape or ())
     if settings.label:
         return TableReader.of(settings, settings.label, encoder)
-    if suffix in TABLE_SUFFIXES:
+    if names_a_table(folder / sample) and not (encoder and (folder / sample).is_dir()):
         raise InputError(f"task.label: name the column of {sample} that is to be predicted.")
     if encoder is None:
         raise InputError(

@@ -24,6 +24,8 @@ BUCKETS = 512
 """Of the hash, which stands in for the name of a category that is not listed."""
 LARGEST = 2.0**39
 
+_MOST_CODES = 10
+"""With more different numbers, a few words or limits among them make no category."""
 _DATE = re.compile(r"\d{1,4}([-./ ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}\b")
 
 
@@ -150,13 +152,18 @@ class Text(Fitted):
 
 def guess_kind(public: "Table", name: str) -> ColumnKind | None:
     """None for a column with nothing to learn from, such as one of names, dates or no values."""
-    from steelyard.data.tables.numbers import read_numbers
+    from steelyard.data.tables.numbers import are_few_words, read_limit, read_numbers
 
     sample = public.cells(name)[:5_000]
     values = read_numbers(sample, public.mark)
     present = int((~np.isnan(values)).sum())
     if present and np.isfinite(values).sum() >= 0.9 * present:
         return "number"
+    if len(np.unique(values[np.isfinite(values)])) > _MOST_CODES:
+        odd = sample.filter(np.isinf(values)).to_pylist()
+        odd = [cell for cell in odd if np.isinf(read_limit(cell, public.mark))]
+        if len(odd) <= 0.1 * present or (2 * len(odd) < present and are_few_words(odd)):
+            return "number"
     counts = words.tally(np.array(sample.to_pylist(), object))
     if all(map(_DATE.match, counts)):
         return None

@@ -21,6 +21,8 @@ OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
 _DECORATION = re.compile(r"[$€£¥₹]|\s(?=\d{3}(?!\d))|(?<=\d)['\u2019_](?=\d{3}(?!\d))|^'")
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_LIMIT = re.compile(r"(?P<sign>[<>]=?|[≤≥])(?P<after>.+)|(?P<before>.+)\+")
+_FEW_WORDS = 5
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}}(\{mark}\d*)?")
     for mark, other in OTHER.items()
@@ -58,6 +60,22 @@ def read_number(cell: str, mark: Mark) -> float:
         text = text.replace(mark, "")
     text = text.replace(",", ".")
     return float(text) * factor if _PLAIN.fullmatch(text) else math.inf
+
+
+def read_limit(cell: str, mark: Mark) -> float:
+    """`<0.5`, `≥90` or `90+` as the nearest number that it allows. Infinity for any other cell."""
+    if not (found := _LIMIT.fullmatch(cell.strip())):
+        return math.inf
+    limit = read_number(found["after"] or found["before"], mark)
+    if not math.isfinite(limit):
+        return math.inf
+    return math.nextafter(limit, {"<": -math.inf, ">": math.inf}.get(found["sign"], limit))
+
+
+def are_few_words(cells: Iterable[str]) -> bool:
+    """Such as `refused` and `not done`, which stand for a number that is lacking."""
+    keys = set(map(key_of, cells))
+    return len(keys) <= _FEW_WORDS and not any(re.search(r"\d", key) for key in keys)
 
 
 def could_be_thousands(cells: pa.ChunkedArray, marks: str) -> pa.ChunkedArray:

@@ -1,4 +1,4 @@
-"""Data sets held as CSV tables, of numbers, categories and text."""
+"""Data sets held as tables, of numbers, categories and text."""
 
 from dataclasses import replace
 from itertools import chain
@@ -9,13 +9,23 @@ import numpy as np
 from pydantic import Field
 
 from steelyard.config.fields import plain_text
-from steelyard.config.task import Column, Mark, TrainingTask
+from steelyard.config.task import Column, DateOrder, Mark, TrainingTask
 from steelyard.core.errors import InputError
 from steelyard.data.encoders.encoder import Encoder
-from steelyard.data.records import PUBLIC_CURE, Array, Parts, Reader, Records, log, quoted
+from steelyard.data.records import (
+    PUBLIC_CURE,
+    Array,
+    Parts,
+    Reader,
+    Records,
+    log,
+    quoted,
+    warn_of_rows,
+)
 from steelyard.data.tables.columns import Category, Number, Surveyed, Text, fit_column, guess_kind
+from steelyard.data.tables.identifiers import why_an_id
 from steelyard.data.tables.table_format import TableFormat
-from steelyard.data.words import ABSENT, key_of, look_up, name_key
+from steelyard.data.words import ABSENT, classes_among, key_of, look_up, name_key, spellings
 
 # Arrow is imported only to read a file, which a provisioned member never does.
 if TYPE_CHECKING:
@@ -39,6 +49,7 @@ class TableReader(Reader):
     public_mark: Mark | None = None
     """The decimal mark that the public rows showed, for files with the same delimiter."""
     encoding: str
+    date_order: DateOrder | None = Field(None, exclude=True)
     given: dict[str, Column] | None = Field(None, exclude=True)
     ignore: tuple[str, ...] = Field((), exclude=True)
     class_keys: tuple[str, ...] = Field((), exclude=True)
@@ -54,6 +65,7 @@ class TableReader(Reader):
             header=settings.header,
             decimal=settings.decimal,
             encoding=settings.encoding,
+            date_order=settings.date_order,
             given=settings.columns,
             ignore=settings.ignore,
             must_survey=settings.model == "additive",
@@ -64,7 +76,7 @@ class TableReader(Reader):
     def format(self) -> TableFormat:
         wanted = frozenset([self.label, *(self.given or ()), *(c.name for c in self.columns)])
         reading = self.encoding, self.header, self.decimal, self.public_delimiter, self.public_mark
-        return TableFormat(self.label, wanted, *reading)
+        return TableFormat(self.label, wanted, *reading, self.date_order)
 
     def read(self, path: Path) -> "Table":
         return self.format.read(path)
@@ -75,25 +87,27 @@ class TableReader(Reader):
 
         table = self.read(path)
         sample, other = [cells[:20_000] for cells in table.sheet.columns], OTHER[table.mark]
-        theirs = 0 if self.decimal else surely_decimal(sample, other)
+        theirs = 0 if self.decimal or not table.sheet.delimiter else surely_decimal(sample, other)
         if theirs > 2 and theirs > surely_decimal(sample, table.mark):
             log.warning('%s: read as if `task` had `decimal: "%s"`.', path, other)
             table = replace(table, declared_mark=other)
         if table.labels is not None:
             # Among labelled rows, one with no label holds totals or units, and would skew a scale.
-            labelled = look_up(table.labels, dict.fromkeys(self.class_keys, 0)) != ABSENT
+            keys = self.class_keys or classes_among(spellings(table.labels))
+            labelled = look_up(table.labels, dict.fromkeys(keys, 0)) != ABSENT
             if 0.9 < labelled.sum() / max(1, len(table)) < 1:
+                problem = f"{path}, {table.place(int(labelled.argmin()))}: there is no label"
+                warn_of_rows(int((~labelled).sum()), len(table), problem, "left out.")
                 table = table.take(labelled)
         return Parts(table)
 
     def fit(self, public: Records | None) -> Self:
         table = cast("Table | None", public)
         given = self.given or self._public_columns(table)
-        keys = [name_key(name) for name in (self.label, *given)]
-        if len(set(keys)) < len(keys):
-            raise InputError("task.columns: this lists the label, or a column twice. Remove it.")
+        if self.label in given:
+            raise InputError("task.columns: this lists the label. Remove it.")
         # By name, since neither a file's order nor the fingerprint binds the members.
-        names = sorted(given, key=name_key)
+        names = sorted(given, key=lambda name: (name_key(name), name))
         found = {name: fit_column(name, given[name], table) for name in names}
         columns: tuple[AnyColumn, ...] = tuple(filter(None, found.values()))
         if self.must_survey or len(columns) < len(found):
@@ -127,6 +141,7 @@ class TableReader(Reader):
 
     def features(self, records: Records, to_learn: bool = False) -> Array:
         table = cast("Table", records)
+        table.refuse_one_for_two([self.label] * to_learn + [own.name for own in self.columns])
         scales = {c.name: c.scale for c in self.surveyed if c.holds != "words"}
         scales |= {c.name: c.scale for c in self.columns if c.kind == "number"}
         table.refuse_doubtful_numbers(scales)
@@ -150,10 +165,11 @@ class TableReader(Reader):
                 "task.columns: the columns may not come from a silo's rows. List their names here, "
                 f"as `steelyard init` does, or {PUBLIC_CURE}."
             )
-        skipped = set(map(name_key, ["", self.label, self.id_column or "", *self.ignore]))
         for name in self.ignore:
             public.position(name)
-        named = [name for name in public.sheet.names if name_key(name) not in skipped]
+        others = "", self.label, self.id_column or "", *self.ignore
+        skipped = {position for name in others for position in public.sheet.matches(name)}
+        named = [name for at, name in enumerate(public.sheet.names) if at not in skipped]
         kinds = {name: guess_kind(public, name) for name in named}
         usable = ("number", "category", "text") if self.encoder else ("number", "category")
         if left_out := [quoted(name) for name, kind in kinds.items() if kind not in usable]:
@@ -163,6 +179,10 @@ class TableReader(Reader):
                 public.source,
                 ", ".join(left_out),
             )
+        for name in named:
+            if kinds[name] in usable and why_an_id(public, name):
+                said = "%s: %s looks like an id, and is used. To leave it out, use `task.ignore`."
+                log.warning(said, public.source, quoted(name))
         if len(left_out) == len(kinds):
             raise InputError(
                 f"{public.source}: no column is left to learn from. For text, add "

@@ -1,6 +1,6 @@
-"""The rows of a CSV file, by column name."""
+"""The rows of a table, by column name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steelyard.config.fields import suggest
-from steelyard.config.task import Mark
+from steelyard.config.task import DateOrder, Mark
 from steelyard.core.arrays import Float64, Indices
 from steelyard.core.errors import InputError
-from steelyard.data.records import Array, Bounds, Records, quoted, refuse, tolerate
+from steelyard.data.records import (
+    Array,
+    Bounds,
+    Records,
+    log,
+    quoted,
+    refuse,
+    tolerate,
+    warn_of_rows,
+)
 from steelyard.data.tables import numbers
-from steelyard.data.tables.csv_file import Sheet
+from steelyard.data.tables.sheet import Sheet
 from steelyard.data.words import name_key
 
 
@@ -25,6 +34,7 @@ class Table(Records):
     sheet: Sheet
     label: str
     declared_mark: Mark | None
+    date_order: DateOrder | None = None
 
     @classmethod
     def of(cls, path: Path, sheet: Sheet, label: str, declared_mark: Mark | None) -> "Table":
@@ -40,23 +50,27 @@ class Table(Records):
             if repeats.any():
                 suspects = cells.take(rows[repeats]).to_pylist()
                 repeats[repeats] = [name_key(cell) == name_key(name) for cell in suspects]
+        if repeats.any():
+            log.info("%s: %s row(s) repeat the header: left out.", path, repeats.sum())
         return cls(path, rows[~repeats], values[which[~repeats]], sheet, label, declared_mark)
 
     @property
     def mark(self) -> Mark:
+        if not self.sheet.delimiter:
+            return "."
         return self.declared_mark or ("," if self.sheet.delimiter == ";" else ".")
 
     def place(self, row: int) -> str:
-        return f"line {self.sheet.lines[self.inputs[row]]}"
+        return f"{self.sheet.step} {self.sheet.lines[self.inputs[row]]}"
 
     def locations(self) -> tuple[str, Array]:
-        return "line", self.sheet.lines[self.inputs]
+        return self.sheet.step, self.sheet.lines[self.inputs]
 
     def has(self, name: str) -> bool:
         return name_key(name) in self.sheet.positions
 
     def position(self, name: str) -> int:
-        positions = self.sheet.positions.get(name_key(name), [])
+        positions = self.sheet.matches(name)
         if len(positions) > 1:
             raise InputError(f"{self.source}: two columns are called {quoted(name)}. Rename one.")
         if not positions:
@@ -66,6 +80,17 @@ class Table(Records):
                 "If the file has no header row, list its columns in `task.header`."
             )
         return positions[0]
+
+    def refuse_one_for_two(self, names: Iterable[str]) -> None:
+        """`t` and `T` may be two columns, but then the table must have both."""
+        taken: dict[int, str] = {}
+        for name in names:
+            if (position := self.position(name)) in taken:
+                raise InputError(
+                    f"{self.source}: {quoted(taken[position])} and {quoted(name)} are one column "
+                    "here, which is then listed twice. Remove one, or add the other to the table."
+                )
+            taken[position] = name
 
     def cells(self, name: str) -> pa.ChunkedArray:
         column = self.sheet.columns[self.position(name)]
@@ -83,17 +108,27 @@ class Table(Records):
         """NaN where a cell is missing or holds no number. `scale` is the column's public one."""
         cells = self.cells(name)
         values = numbers.read_numbers(cells, self.mark)
+        if len(odd := np.flatnonzero(np.isinf(values))):
+            encoded = cells.take(odd).combine_chunks().dictionary_encode()
+            limits = [numbers.read_limit(own, self.mark) for own in encoded.dictionary.to_pylist()]
+            values[odd] = np.array(limits)[np.asarray(encoded.indices)]
         values[self._too_large_for_thousands(cells, scale)] /= 1000
-        bad = np.flatnonzero(np.isinf(values))
+        bad, given = np.flatnonzero(np.isinf(values)), int((~np.isnan(values)).sum())
+
+        def problem(row: int, what: str) -> str:
+            cell = f"{self.place(row)}: {quoted(cells[row].as_py())}"
+            return f"{self.source}, {cell} in column {quoted(name)} {what}"
+
+        if len(limited := odd[np.isfinite(values[odd])]):
+            said = problem(limited[0], "is a limit")
+            warn_of_rows(len(limited), given, said, "read as that number.")
         if len(bad):
-            tolerate(
-                len(bad),
-                int((~np.isnan(values)).sum()),
-                f"{self.source}, {self.place(bad[0])}: {quoted(cells[bad[0]].as_py())} in column "
-                f"{quoted(name)} is not a number",
-                "read as missing",
-                "Correct it, or leave the cell empty.",
-            )
+            said = problem(bad[0], "is not a number")
+            if 2 * len(bad) < given and numbers.are_few_words(cells.take(bad).unique().to_pylist()):
+                warn_of_rows(len(bad), given, said, "read as missing.")
+            else:
+                cure = "Correct it, or leave the cell empty."
+                tolerate(len(bad), given, said, "read as missing", cure)
             values[bad] = np.nan
         return values
 
@@ -108,12 +143,21 @@ class Table(Records):
     def refuse_doubtful_numbers(self, scales: Mapping[str, Bounds | None]) -> None:
         """Stop at a 1.234 in these columns unless the file's decimal mark can be relied on."""
         mark, other = self.mark, numbers.OTHER[self.mark]
+        marks: str
         # Whole columns, so that a part of a table is judged as the table is.
         columns = {name: self.sheet.columns[self.position(name)] for name in scales}
         if not any(pc.any(pc.match_substring(cells, other)).as_py() for cells in columns.values()):
             return
         ours, theirs = (numbers.surely_decimal(self.sheet.columns, m) for m in (mark, other))
-        if theirs > max(ours, 2):
+        cure = (
+            'Name the decimal mark in `task`, as `decimal: "."` or `decimal: ","`, or save the '
+            f"file with `{mark}` for decimals and no thousands separators."
+        )
+        if not self.sheet.delimiter:
+            if self.declared_mark == ".":
+                return
+            marks, cure = other, "It is stored as text. Store it as a number."
+        elif theirs > max(ours, 2):
             marks = mark + other
         elif not (ours or self.declared_mark or self.sheet.delimiter == ","):
             marks = other
@@ -124,10 +168,9 @@ class Table(Records):
             settled = self._too_large_for_thousands(cells, scales[name])
             for row in np.setdiff1d(doubtful, settled)[:1]:
                 refuse(
-                    f"{self.source}, line {self.sheet.lines[row]}: {quoted(cells[row].as_py())} in "
-                    f"column {quoted(name)} could have decimals or thousands. Name the decimal "
-                    'mark in `task`, as `decimal: "."` or `decimal: ","`, or save the file with '
-                    f"`{mark}` for decimals and no thousands separators."
+                    f"{self.source}, {self.sheet.step} {self.sheet.lines[row]}: "
+                    f"{quoted(cells[row].as_py())} in column {quoted(name)} could have decimals "
+                    f"or thousands. {cure}"
                 )
 
     def _too_large_for_thousands(self, cells: pa.ChunkedArray, scale: Bounds | None) -> Indices:

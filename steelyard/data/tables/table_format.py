@@ -1,16 +1,16 @@
 """What a study needs to know to read a table. Arrow is imported only when one is read."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from steelyard.config.task import Mark
+from steelyard.config.own_terms import OwnTerms
+from steelyard.config.task import BaseTask, DateOrder, Mark
 
 if TYPE_CHECKING:
-    from steelyard.data.tables.csv_file import Sheet
+    from steelyard.data.tables.sheet import Sheet
     from steelyard.data.tables.table import Table
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,33 @@ class TableFormat:
     public_delimiter: str = ","
     public_mark: Mark | None = None
     """The decimal mark that the public rows showed, for files with the same delimiter."""
+    date_order: DateOrder | None = None
+    own: OwnTerms = field(default_factory=OwnTerms)
+    """Of the silo whose table is read."""
+
+    @classmethod
+    def of(cls, task: BaseTask, label: str, wanted: Iterable[str]) -> Self:
+        reading = task.encoding, task.header, task.decimal
+        return cls(label, frozenset(wanted), *reading, date_order=task.date_order)
+
+    def at(self, own: OwnTerms) -> Self:
+        return replace(self, encoding=own.encoding or self.encoding, own=own)
 
     def read(self, path: Path, delimiter: str | None = None) -> "Table":
-        from steelyard.data.tables.csv_file import DELIMITERS, read_sheet
-        from steelyard.data.tables.headers import refuse_doubtful_header
+        from steelyard.data.tables.files import read_sheet
+        from steelyard.data.tables.headers import refuse_doubtful_header, refuse_second_header
+        from steelyard.data.tables.own_names import own_name, translated
 
-        sheet = read_sheet(path, self.encoding, self.wanted, self.header, delimiter or DELIMITERS)
-        table = self.table_of(path, sheet)
-        if len(self.wanted) < 2 and not self.header and table.has(self.label):
+        own = self.own
+        wanted = {own_name(own, name) for name in self.wanted}
+        header = self.header and [own_name(own, name) for name in self.header]
+        sheet = read_sheet(path, self.encoding, wanted, header, delimiter)
+        table = replace(self, label=own_name(own, self.label)).table_of(path, sheet)
+        if len(wanted) < 2 and not header and table.has(table.label):
             refuse_doubtful_header(table)
+        refuse_second_header(table)
+        if own.columns or own.categories:
+            return self.table_of(path, translated(table, own))
         return table
 
     def table_of(self, path: Path, sheet: "Sheet") -> "Table":
@@ -41,4 +59,5 @@ class TableFormat:
 
         alike = sheet.delimiter == self.public_delimiter
         mark = self.decimal or (self.public_mark if alike else None)
-        return Table.of(path, sheet, self.label, mark)
+        order = self.own.date_order or self.date_order
+        return replace(Table.of(path, sheet, self.label, mark), date_order=order)

@@ -76,11 +76,12 @@ class EvaluationData(Dataset):
         if self.task.data is None:
             raise InputError(NO_DATA)
         fitted = self.recipe.preprocessing
-        records = fitted.reader.read_public(self.folder / self.task.data).train
+        reader = fitted.reader.model_copy(update={"date_order": self.task.date_order})
+        records = reader.read_public(self.folder / self.task.data).train
         return labelled(records, fitted.labels)[:2]
 
 
-_READING = {"encoding", "header", "decimal"}
+_READING = {"encoding", "header", "decimal", "date_order"}
 
 
 def unsure(dataset: EvaluationData, cause: str) -> InputError:

@@ -14,6 +14,7 @@ from steelyard.core.arrays import Flags, Float64
 from steelyard.core.digest import digest
 from steelyard.core.errors import InputError
 from steelyard.data import words
+from steelyard.data.features.labels import warn_of_unlabelled
 from steelyard.data.records import Array, log, quoted, tolerate
 from steelyard.data.scaling import Scale
 from steelyard.studies.summing.columns import ColumnData, read_column, read_follow_up
@@ -41,6 +42,7 @@ class RegressionData(ColumnData):
     @cached_property
     def meaning(self) -> bytes:
         keys = {"family", "columns", "label", "label_range", "time", "event", "horizon"}
+        keys |= {"since"} if self.task.since else set()
         content = [self.task.model_dump(include=keys), self.task.pairs, self._classes]
         return digest("glm", json.dumps(content, sort_keys=True))
 
@@ -59,7 +61,9 @@ class RegressionData(ColumnData):
                 "%s: %s rows lack a cell of `columns`: left out.", table.source, f"{lacking:,}"
             )
         if task.time and task.event:
-            return np.column_stack([*columns, *read_follow_up(table, task.time, task.event)])
+            return np.column_stack(
+                [*columns, *read_follow_up(table, task.time, task.event, task.since)]
+            )
         read = self._read_classes if task.family == "logistic" else self._read_numbers
         return np.column_stack([*columns, read(table, str(task.label))])
 
@@ -72,6 +76,7 @@ class RegressionData(ColumnData):
         names = " nor ".join(map(quoted, self.task.classes or USUAL_CLASSES))
         cure = "Correct it, or list it in `task.classes`."
         _tolerate(table, label, found == words.UNKNOWN, f"is neither {names}", cure)
+        warn_of_unlabelled(table, cells[which], found == words.ABSENT)
         return np.where(found < 0, np.nan, found)
 
     def _read_numbers(self, table: "Table", label: str) -> Float64:
@@ -81,6 +86,8 @@ class RegressionData(ColumnData):
         if scale:
             known = scale.apply(values[~np.isnan(values)])
             scale.check(known, f"{table.source}, the label", "task.label_range")
+        cells, which = table.distinct(label)
+        warn_of_unlabelled(table, cells[which], np.isnan(values))
         negative = (values < 0) & (self.task.family == "poisson")
         cure = "Correct it, or use `family: linear`."
         _tolerate(table, label, negative, "is a negative count", cure)

@@ -34,8 +34,6 @@ class ColumnData(Dataset):
         super().__init__(federation, folder, task)
         # By name, since a file's order does not bind the members.
         self.columns = {name: columns[name] for name in sorted(columns)}
-        if len(set(map(words.name_key, columns))) < len(columns):
-            raise InputError("task.columns: a column is listed twice. Keep one.")
         for name, column in columns.items():
             listed = column.categories or ()
             if len(set(map(words.key_of, listed))) < len(listed):
@@ -49,14 +47,15 @@ class ColumnData(Dataset):
     @property
     def listed(self) -> dict[str, tuple[str, ...]]:
         found = {name: own.categories or () for name, own in self.columns.items()}
-        event = getattr(self.task, "event", None)
+        event, since = getattr(self.task, "event", None), getattr(self.task, "since", None)
+        if since:
+            found |= {since: ("2000-01-01",), vars(self.task)["time"]: ("2001-01-01",)}
         return found | ({event: tuple(_EVENTS)} if event else {})
 
     @property
     def table_format(self) -> TableFormat:
-        task, wanted = self.task, self.also_wanted | self.columns.keys()
-        first = next(iter(self.columns))
-        return TableFormat(first, frozenset(wanted), task.encoding, task.header, task.decimal)
+        wanted = self.also_wanted | self.columns.keys()
+        return TableFormat.of(self.task, next(iter(self.columns)), wanted)
 
     def read(self, path: Path) -> Records:
         return self.table_format.read(path)
@@ -69,7 +68,9 @@ class ColumnData(Dataset):
         return np.ones(len(values), bool)
 
     def usable(self, records: Records) -> tuple[Examples, Array]:
-        values = self.values(cast("Table", records))
+        table = cast("Table", records)
+        table.refuse_one_for_two(self.columns)
+        values = self.values(table)
         kept = np.flatnonzero(self.is_usable(values))
         return Examples(values[kept], np.zeros(len(kept), np.int64)), kept
 
@@ -93,13 +94,15 @@ def read_column(table: "Table", name: str, column: Column) -> Float64:
     return values
 
 
-def read_follow_up(table: "Table", time: str, event: str) -> tuple[Float64, Float64]:
+def read_follow_up(
+    table: "Table", time: str, event: str, since: str | None
+) -> tuple[Float64, Float64]:
     """Each row's time, and whether it ended in the event. Both are NaN unless both are known."""
-    times, (cells, which) = read_column(table, time, Column()), table.distinct(event)
+    times, (cells, which) = _times(table, time, since), table.distinct(event)
     events = words.look_up(cells, _EVENTS)[which]
     for wrong, name, problem in [
         (events == words.UNKNOWN, event, "is neither 0 nor 1"),
-        (times < 0, time, "is a negative time"),
+        (times < 0, time, f"is before {quoted(since)}" if since else "is a negative time"),
     ]:
         for row in np.flatnonzero(wrong)[:1]:
             cell = f"{table.place(row)}: {quoted(table.cells(name)[row].as_py())}"
@@ -109,6 +112,18 @@ def read_follow_up(table: "Table", time: str, event: str) -> tuple[Float64, Floa
         log.warning("%s: %s rows have no time or no event: left out.", table.source, f"{unknown:,}")
     known = (events >= 0) & (times >= 0)
     return np.where(known, times, np.nan), np.where(known, events, np.nan)
+
+
+def _times(table: "Table", time: str, since: str | None) -> Float64:
+    from steelyard.data.tables.dates import read_dates
+
+    if since:
+        return read_dates(table, time) - read_dates(table, since)
+    try:
+        return read_column(table, time, Column())
+    except InputError as error:
+        cure = "If `time` holds dates, name the column of each row's first day in `task.since`."
+        raise InputError(f"{error} {cure}") from error
 
 
 def _categories(table: "Table", name: str, categories: tuple[str, ...]) -> Float64:

@@ -38,7 +38,7 @@ class FollowUpData(ColumnData):
         groups = (
             read_column(table, task.by, task.columns[task.by]) if task.by else np.zeros(len(table))
         )
-        return np.column_stack([*read_follow_up(table, task.time, task.event), groups])
+        return np.column_stack([*read_follow_up(table, task.time, task.event, task.since), groups])
 
     def is_usable(self, values: Float64) -> Array:
         return np.asarray(~np.isnan(values[:, 0]))
@@ -55,6 +55,7 @@ class FollowingUp(SummingKind):
     def dataset(self) -> FollowUpData:
         task = self.task
         columns = {task.time: Column(), task.event: Column()}
+        columns |= {task.since: Column()} if task.since else {}
         columns |= {task.by: task.columns[task.by]} if task.by else {}
         return FollowUpData(self.federation, self.folder, task, columns)
 
@@ -101,7 +102,12 @@ class FollowingUp(SummingKind):
         curves = {
             name: own.curve(times, effect) for name, own in (tables | {EVERYONE: whole}).items()
         }
-        return Survival(groups=curves, by=task.by, time=task.time, test=log_rank(tables, effect))
+        return Survival(
+            groups=curves,
+            by=task.by,
+            time=f"days since {task.since}" if task.since else task.time,
+            test=log_rank(tables, effect),
+        )
 
     def errors(self, topology: Topology) -> dict[str, float]:
         """For groups of equal size, of which half have the event and none is censored early."""

@@ -1,0 +1,31 @@
+"""Reading a table of any format, which its suffix names."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from steelyard.data.tables.csv_file import lines_of, split_lines
+from steelyard.data.tables.header_search import DELIMITERS
+from steelyard.data.tables.sheet import Sheet
+from steelyard.data.tables.suffixes import TYPED, WORKBOOKS
+from steelyard.data.tables.text_file import read_text
+from steelyard.data.tables.typed_files import read_typed
+from steelyard.data.tables.unit_rows import without_units
+from steelyard.data.tables.workbook import read_workbook
+
+
+def read_sheet(
+    path: Path,
+    encoding: str,
+    wanted: Collection[str],
+    header: Sequence[str] | None = None,
+    delimiter: str | None = None,
+) -> Sheet:
+    """The header row is the first that names all of `wanted`, unless `header` gives one."""
+    if path.is_dir() or path.suffix.lower() in TYPED:
+        sheet = read_typed(path, encoding)
+    elif path.suffix.lower() in WORKBOOKS:
+        sheet = read_workbook(path, wanted, header)
+    else:
+        lines = lines_of(read_text(path, encoding))
+        sheet = split_lines(path, lines, wanted, header, delimiter or DELIMITERS)
+    return without_units(path, sheet)

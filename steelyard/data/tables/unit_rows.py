@@ -1,0 +1,39 @@
+"""A row of units, such as `years, kg, mmHg`, is no patient. It is known by its own cells."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from steelyard.data.records import log
+from steelyard.data.tables.sheet import Sheet
+from steelyard.data.words import MISSING, key_of
+
+_SIMPLE = (
+    r"(?:[kcdmμunpf]?(?:g|m|l|s|mol|eq|i?u|pa|hz|cal|j|w|v)\^?[23]?|mm ?hg|bpm|lbs?|oz|ft|mcg"
+    r"|(?:year|yr|month|week|day|hour|hr|minute|min|second|sec|cell|beat|point|unit|gram)s?"
+    r"|inch(?:es)?|percent|[hd%‰$€£]|°[cf]|deg ?[cf]|usd|eur|gbp|x?10[\^e*]?\d+)"
+)
+_UNIT = re.compile(rf"(?![a-z]$|\d+$)(?:{_SIMPLE}|1(?=/))(?: ?/ ?[\d.]*{_SIMPLE})*|[(\[]\D+[)\]]")
+_NUMBER_OR_DATE = r"^\W*\d+([.,]\d+)*([eE][-+]?\d+)?\W*$|^\s*\d+[-./]\w+[-./]\d+"
+
+
+def without_units(path: Path, sheet: Sheet) -> Sheet:
+    rows = np.arange(len(sheet.lines) if len(sheet.columns) > 1 else 0)
+    for cells in sheet.columns:
+        own = cells if len(rows) == len(cells) else cells.take(rows)
+        rows = rows[~np.asarray(pc.match_substring_regex(own, _NUMBER_OR_DATE), bool)]
+    units, filled = np.zeros((2, len(rows)), int)
+    for cells in sheet.columns if len(rows) else ():
+        encoded = cells.take(rows).combine_chunks().dictionary_encode()
+        keys = [key_of(cell[:40]) for cell in encoded.dictionary.to_pylist()]
+        which = np.asarray(encoded.indices)
+        units += np.array([bool(_UNIT.fullmatch(key)) for key in keys])[which]
+        filled += np.array([key not in MISSING for key in keys])[which]
+    rows = rows[((units > 1) & (2 * units >= filled)) | ((units == 1) & (filled == 1))]
+    if not len(rows):
+        return sheet
+    said = "%s, %s %s: holds units of measure (%s of %s rows): left out."
+    log.warning(said, path, sheet.step, sheet.lines[rows[0]], len(rows), f"{len(sheet.lines):,}")
+    return sheet.without(rows)
