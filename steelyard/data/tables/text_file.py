@@ -59,7 +59,7 @@ def _only_table_in(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         if (name := text_in(archive)) is None:
             raise InputError(
-                f"{path}: an archive is read only if it holds one file, such as a .csv. Unpack it, and "
-                "name the table."
+                f"{path}: an archive is read only if it holds one file, such as a .csv. Unpack "
+                "it, and name the table."
             )
         return archive.open(name)

@@ -38,9 +38,10 @@ def read_workbook(path: Path, wanted: Collection[str], header: Sequence[str] | N
 def _sheets(path: Path) -> dict[str, list[str]]:
     sheets = {}
     load = library("python_calamine", path).load_workbook
-    with reading(path), load(path, load_merged_cells=False) as book:
+    with reading(path), load(path) as book:
         for title in book.sheet_names:
-            if rows := book.get_sheet_by_name(title).to_python(skip_empty_area=False):
+            sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+            if rows := sheet.to_python(skip_empty_area=False):
                 text = io.StringIO()
                 csv.writer(text, delimiter=_BETWEEN_CELLS).writerows(map(text_of, r) for r in rows)
                 sheets[title] = lines_of(text.getvalue())
