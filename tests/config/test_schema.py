@@ -16,10 +16,11 @@ SHOWN = [
 
 
 class AsAnEditorReads(yaml.SafeLoader):
-    """YAML 1.2, in which `1e-5` is a number."""
+    """YAML 1.2, in which `1e-5` is a number, and a date is text."""
 
 
 AsAnEditorReads.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+e-?\d+$"), None)
+AsAnEditorReads.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ import pyarrow.parquet
 import pyreadstat
 import pytest
 import rdata
+from rdata.conversion.to_r import ConverterFromPythonToR
 
 import steelyard
 from steelyard.core.errors import InputError
@@ -178,3 +179,12 @@ def test_python_takes_a_table_in_memory(tmp_path, convert):
         return steelyard.simulate(content, seeds=2).accuracies
 
     np.testing.assert_array_equal(accuracies(convert(rows)), accuracies(tmp_path / "t.csv"))
+
+
+def test_rs_dates_are_dates(tmp_path):
+    stored = rdata.conversion.convert_python_to_r_data(pd.DataFrame({"d": [19000.0, np.nan]}))
+    days = stored.object.value[0]
+    days.attributes = ConverterFromPythonToR().convert_to_r_attributes({"class": "Date"})
+    days.info.attributes = days.info.object = True
+    rdata.unparser.unparse_file(tmp_path / "t.rds", stored, file_type="rds")
+    assert cells_of(sealed(tmp_path, "t.rds")) == {"d": ["2022-01-08"]}

@@ -1,11 +1,14 @@
 """No row, column or class is dropped in silence."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from steelyard.config import load_federation
 from steelyard.core.errors import InputError
+from steelyard.standing import policy
 from tests.helpers import command
 from tests.sealed_tables import cells_of, sealed
 
@@ -132,3 +135,11 @@ def test_init_names_a_column_that_only_some_silos_have(tmp_path, capsys, monkeyp
     said = command(capsys, "init", "a.csv", "b.csv", "--label=outcome", "--epsilon=1000").err
     assert "b.csv: left out, as another file lacks them: `extra`" in said
     assert "extra" not in (tmp_path / "federation.yaml").read_text()
+
+
+def test_a_policy_for_one_of_two_such_names_does_not_cover_the_other(tmp_path):
+    (tmp_path / "t.csv").write_text("t,T,Age\n1,2,3\n")
+    sealed(tmp_path, "t.csv")
+    asked = SimpleNamespace(member=SimpleNamespace(folder=tmp_path))
+    assert policy._allows(["t", "age"], ["t", "AGE"], asked)
+    assert not policy._allows(["t", "age"], ["T"], asked)

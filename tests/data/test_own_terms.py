@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from steelyard.config.loading import load_section
+from steelyard.config.loading import load_section, parse_federation, render_federation
 from steelyard.core.errors import InputError
 from steelyard.membership.letters import Application
 from steelyard.standing.terms import columns_read
@@ -93,3 +93,12 @@ def test_the_order_of_day_and_month_is_never_guessed(tmp_path):
     assert math.isclose(submitted(tmp_path, SURVIVAL | {"date_order": "mdy"})[0][0], 31)
     sealed(tmp_path, "t.csv", date_order="dmy")
     assert math.isclose(submitted(tmp_path, SURVIVAL | {"date_order": "mdy"})[0][0], 1)
+
+
+def test_training_takes_a_period_and_the_file_keeps_it(tmp_path):
+    (tmp_path / "t.csv").write_text("x,seen,y\n1,02/01/2024,a\n3,01/02/2024,b\n")
+    task = {"label": "y", "classes": ["a", "b"], "columns": {"x": {"range": [0, 4]}}}
+    task |= {"date_order": "dmy", "where": {"seen": {"range": ["2024-02-01", "2024-02-01"]}}}
+    assert sealed(tmp_path, "t.csv", task).rows == [[1]]
+    federation = site("t.csv", task, **OWN)
+    assert parse_federation(render_federation(federation)).file_hash == federation.file_hash

@@ -92,7 +92,8 @@ def test_blank_lines_take_no_slot_and_empty_slots_cost_nothing(tmp_path, caplog)
     spaced = sealed_rows(silos["site"])
     assert (len(spaced), spaced.count) == (63, 60)
     np.testing.assert_allclose(total(spaced), total(dense), atol=1e-7)
-    assert not caplog.text
+    (said,) = {message.partition("site.csv, ")[2] for message in caplog.messages}
+    assert said == "line 64: there is no label (1 of 61 rows): left out."
 
 
 def test_a_file_with_many_bad_rows_is_neither_sealed_nor_simulated(tmp_path):

@@ -64,9 +64,7 @@ def column_kind(table: Table, name: str) -> tuple[str | None, str]:
         return "category", ""
     if kind := guess_kind(table, name):
         return kind, ""
-    if not words.tally(table.distinct(name)[0]):
-        return None, "it is empty"
-    return None, "it holds dates, or too many different words"
+    return None, "it is empty, or holds dates or too many different words"
 
 
 def repeating_id(tables: Sequence[Table], names: Sequence[str]) -> str | None:

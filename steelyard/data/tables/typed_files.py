@@ -50,14 +50,19 @@ def _parquet(path: Path) -> pa.Table:
 
 def _parquet_folder(folder: Path) -> pa.Table:
     """File by file: a data set of Arrow's would take all columns and types from the first."""
+    files = [
+        file
+        for file in sorted(filter(Path.is_file, folder.rglob("*")))
+        if not any(step.startswith((".", "_")) for step in file.relative_to(folder).parts)
+    ]
+    others = [file for file in files if file.suffix.lower() not in suffixes.PARQUET]
+    if len(others) == len(files):
+        raise InputError(f"{folder}: holds no Parquet file. Name a table, or a folder of those.")
+    if others:
+        log.warning("%s: is no Parquet file (%s such): left out.", others[0], len(others))
     parts: list[pa.Table] = []
-    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+    for file in sorted({*files} - {*others}):
         steps = file.relative_to(folder).parts
-        if any(step.startswith((".", "_")) for step in steps):
-            continue
-        if file.suffix.lower() not in suffixes.PARQUET:
-            log.warning("%s: is no Parquet file: left out.", file)
-            continue
         part = _parquet(file)
         for name, is_key, value in (step.partition("=") for step in steps[:-1]):
             if is_key and unquote(name) not in part.column_names:
@@ -67,8 +72,6 @@ def _parquet_folder(folder: Path) -> pa.Table:
             lacking = ", ".join(sorted(odd))
             log.warning("%s: only some files have %s: read as missing in the rest.", file, lacking)
         parts.append(part)
-    if not parts:
-        raise InputError(f"{folder}: holds no Parquet file. Name a table, or a folder of those.")
     return text_of_arrow(pa.concat_tables(parts, promote_options="default"))
 
 
