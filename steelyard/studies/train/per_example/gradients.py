@@ -13,8 +13,7 @@ from steelyard.core.units import MOST_SEATS
 from steelyard.core.vectors import Dense, Outer, Part
 from steelyard.studies.train.model.heads import Head, as_head
 from steelyard.studies.train.model.parameters import count_parameters, spans, trainable
-from steelyard.studies.train.per_example.kernels import mappable_kernels as mappable_kernels
-from steelyard.studies.train.per_example.kernels import product
+from steelyard.studies.train.per_example.kernels import mappable_kernels, product
 from steelyard.studies.train.per_example.probing import activations, linear_products, made_up, run
 from steelyard.studies.train.per_example.state import copies_of, run_apart, run_on
 from steelyard.studies.train.per_example.vmap_safety import OperationWatch

@@ -18,9 +18,9 @@ from steelyard.studies.train.per_example.gradients import (
     Piece,
     RowGradients,
     Vectorised,
-    mappable_kernels,
 )
 from steelyard.studies.train.per_example.isolation import Isolation
+from steelyard.studies.train.per_example.kernels import mappable_kernels
 from steelyard.studies.train.per_example.state import run_apart
 from steelyard.studies.train.task import Rows
 

@@ -11,6 +11,7 @@ from torch import nn
 
 from steelyard.config.topology import Topology
 from steelyard.core.arrays import Floats
+from steelyard.core.errors import InputError
 from steelyard.data.features.labels import Quantity
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.membership.bundle import MODEL
@@ -134,6 +135,13 @@ class CloudCoordinator(ScoringCoordinator):
 
     def restore(self, state: Mapping[str, Floats]) -> None:
         shared = TrainingData(self.topology.federation, self._folder).shared
+        reader = shared.preprocessing.reader
+        encoder = getattr(reader, "encoder", None) if FIRST_FORMAT in state else None
+        if encoder and not encoder.has_fixed_features(reader.kind == "images"):
+            raise InputError(
+                "task.encoder: this run was begun by a release that pooled its states in another "
+                "way, so its weights do not fit these features. Start a new run in another folder."
+            )
         if FIRST_FORMAT in state and (gains := shared.whitening) is not None:
             # Its components were not whitened. With this, the first layer gives what it gave.
             scales, first = np.ones(len(state["model"]), np.float32), next(self.module.parameters())
