@@ -117,7 +117,9 @@ class Federation(Section):
     name: Name = "federation"
     regions: dict[Name, Region] = Field(min_length=1)
     """Each region's count of silos, or a list of them."""
-    analysts: tuple[Annotated[Analyst, BeforeValidator(_bare_name)], ...] = ()
+    analysts: tuple[
+        Annotated[Analyst, BeforeValidator(_bare_name, json_schema_input_type=str | Analyst)], ...
+    ] = ()
     """Who may submit studies, where the file has no `task`."""
     privacy: Privacy
     training: Training = Training()

@@ -92,3 +92,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: cloud, instance: "cloud:7401"}
             exp_annotations: {summary: "cloud:7401 does not answer Prometheus."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'steelyard_study_waits_for{study="ages",member="oslo"}', values: 1+0x70}
+      - {series: 'steelyard_study_waiting_seconds{study="ages"}', values: 86340+60x70}
+      - {series: 'steelyard_studies_unanswered{silo="oslo"}', values: 1+0x70}
+      - {series: 'steelyard_study_epsilon{study="risk",state="failed"}', values: 1+0x70}
+    alert_rule_test:
+      - {alertname: SteelyardStudyWaiting, eval_time: 1m}
+      - {alertname: SteelyardStudyUnanswered, eval_time: 4m}
+      - {alertname: SteelyardStudyFailed, eval_time: 61m}
+      - alertname: SteelyardStudyWaiting
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: info, study: ages, member: oslo}
+            exp_annotations: {summary: The study ages has waited over a day for oslo.}
+      - alertname: SteelyardStudyUnanswered
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: info, silo: oslo}
+            exp_annotations: {summary: Silo oslo has been asked for a study. See `steelyard studies`.}
+      - alertname: SteelyardStudyFailed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, study: risk, state: failed}
+            exp_annotations: {summary: The study risk has failed. `steelyard studies` says why.}

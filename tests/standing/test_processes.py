@@ -1,6 +1,7 @@
 """A standing federation over TLS: its commands, kills, strangers and metrics."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from steelyard.testbed.provisioning import free_ports
 from steelyard.wire.certificates import CLOUD
 from steelyard.wire.desk import DeskLine
 from steelyard.wire.v1.desk_pb2 import Fetch, Look, Request
+from tests.deploy.images import ROOT
 from tests.helpers import code_blocks, command
 from tests.processes import STEELYARD, steelyard, wait_until
 from tests.standing.processes import Members
@@ -38,9 +40,13 @@ def members(tmp_path_factory):
         yield own
 
 
-def scraped(members, name, metric):
+def exposed(members, name):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    text = direct.open(f"http://127.0.0.1:{members.ports[name]}/metrics").read().decode()
+    return direct.open(f"http://127.0.0.1:{members.ports[name]}/metrics").read().decode()
+
+
+def scraped(members, name, metric):
+    text = exposed(members, name)
     samples = [own for family in text_string_to_metric_families(text) for own in family.samples]
     return [(own.labels, own.value) for own in samples if own.name == f"steelyard_{metric}"]
 
@@ -61,6 +67,29 @@ def test_a_name_stays_text_in_metrics_terminals_paths_and_pages(members, capsys,
     assert NASTY in browser.find_element(By.TAG_NAME, "header").text
     assert not browser.find_elements(By.TAG_NAME, "img")
     assert "rehearsal" in result._repr_html_()
+
+
+def test_docs_alerts_and_dashboards_name_the_metrics_of_studies(members, program, tmp_path):
+    pages = [exposed(members, name) for name in members.ports]
+    for text in pages:
+        subprocess.run([program("promtool"), "check", "metrics"], input=text.encode(), check=True)
+    dashboard = (ROOT / "monitoring/grafana/dashboards/studies.json").read_text()
+    served, listed, alerts, shown = (
+        set(re.findall(r"steelyard_stud\w+", text))
+        for text in (
+            "".join(pages),
+            (ROOT / "docs/monitoring.md").read_text(),
+            (ROOT / "monitoring/alerts.yml").read_text(),
+            dashboard,
+        )
+    )
+    assert served == listed >= alerts | shown
+    queries = [
+        t["expr"] for panel in json.loads(dashboard)["panels"] for t in panel.get("targets", ())
+    ]
+    rules = [{"record": f"query:{n}", "expr": query} for n, query in enumerate(queries)]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "g", "rules": rules}]}))
+    subprocess.run([program("promtool"), "check", "rules", tmp_path / "rules.yml"], check=True)
 
 
 def test_a_kill_of_any_role_loses_nothing(members, capsys):
