@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict
 
 from steelyard.core.arrays import Float64
 from steelyard.core.errors import InputError
+from steelyard.data import spilling
 
 Array: TypeAlias = NDArray[Any]
 
@@ -114,11 +115,15 @@ class Examples:
 
     def seated(self, seats: Array, count: int) -> "Examples":
         """Each row in its seat, among `count`. A row whose seat is negative is left out."""
-        inputs = np.zeros((count, *self.inputs.shape[1:]), self.inputs.dtype)
+        inputs = spilling.zeros((count, *self.inputs.shape[1:]), self.inputs.dtype)
         empty = np.nan if self.targets.dtype.kind == "f" else EMPTY_SEAT
         targets = np.full((count, *self.targets.shape[1:]), empty, self.targets.dtype)
-        used = seats >= 0
-        inputs[seats[used]], targets[seats[used]] = self.inputs[used], self.targets[used]
+        for some in spilling.chunks(self.inputs):
+            used, own = seats[some] >= 0, self.take(some)
+            inputs[seats[some][used]], targets[seats[some][used]] = (
+                own.inputs[used],
+                own.targets[used],
+            )
         return Examples(inputs, targets)
 
     def without(self, seats: Array) -> "Examples":
@@ -199,4 +204,7 @@ def quoted(text: object, most: int | None = 60) -> str:
 
 
 def finite_rows(inputs: Array) -> NDArray[np.bool_]:
-    return np.asarray(np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim))))
+    finite = np.empty(len(inputs), bool)
+    for some in spilling.chunks(inputs):
+        finite[some] = np.isfinite(inputs[some]).all(axis=tuple(range(1, inputs.ndim)))
+    return finite

@@ -104,6 +104,8 @@ class Preprocessing(Fitted):
         return features.reshape(len(features), *self.shape) if self.shape else features
 
     def completed(self, learned: Learned) -> "Preprocessing":
+        if self.learned:  # inherited from an earlier model
+            return self
         if self.survey is None:
             return self.model_copy(update={"transform": learned.components or self.transform})
         label = learned.columns and learned.columns.label

@@ -12,6 +12,7 @@ from steelyard.core.errors import InputError
 from steelyard.core.files import read_file
 from steelyard.data.cohort import in_cohort
 from steelyard.data.dataset import NO_DATA
+from steelyard.data.features.inherited import inherited
 from steelyard.data.features.labels import AsLoaded, Labels, fit_labels
 from steelyard.data.features.preprocessing import (
     Preprocessing,
@@ -56,8 +57,18 @@ class Shared:
                 return Preprocessing.model_validate_json(read_file(path))
             except ValidationError as error:
                 raise InputError(f"{path}: is damaged. Provision the bundle again.") from error
-        public = None if self.reader.kind == "loader" else next(iter(self.public), None)
-        fitted = fit_preprocessing(self.settings, self.reader, self._labels, public, self._whiten)
+        if self.reader.kind == "loader":
+            # Only the form of a row is taken from these.
+            reader = self.reader.fit(self._parts["test"] or self._parts["data"])
+            fitted = fit_preprocessing(self.settings, reader, self._labels, None, False)
+        else:
+            fitted = inherited(self.settings, self.folder, self.reader) or fit_preprocessing(
+                self.settings,
+                self.reader,
+                self._labels,
+                next(iter(self.public), None),
+                self._whiten,
+            )
         aside = self._parts["aside"] if self.settings.public_share else None
         return fitted.model_copy(update={"made_public": len(aside or ())})
 
@@ -146,7 +157,7 @@ def open_public_rows(
     settings: TrainingTask, folder: Path, sample: str | None, id_column: str | None, whiten: bool
 ) -> Shared:
     """The same object while the files stay as they are, so that they are read once."""
-    names = settings.data, settings.public, settings.test, settings.prepared
+    names = settings.data, settings.public, settings.test, settings.prepared, settings.start_from
     stamps = tuple(_stamp(folder / name) for name in names if name)
     if settings.loader and (code := source_file(settings.loader, folder)):
         stamps += tuple(_stamp(path) for path in sorted(code.parent.glob("*.py")))

@@ -75,7 +75,7 @@ class LoaderReader(Reader):
         return Loaded(path, inputs, labels, next(iter(forms), ()))
 
     def fit(self, public: Records | None) -> Self:
-        return self.model_copy(update={"several": getattr(public, "several", ())})
+        return self.model_copy(update={"several": getattr(public, "several", self.several)})
 
     def shape(self) -> tuple[int, ...]:
         return ()

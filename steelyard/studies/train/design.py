@@ -68,6 +68,8 @@ class Design:
         """Each step's `cost` is its share of the study's mu^2."""
         self.places: list[tuple[int, int]] = []
         """Of each step: its stage, and its place in that."""
+        if preprocessing and preprocessing.learned:
+            return
         if preprocessing and (shape := preprocessing.survey):
             if preprocessing.reader.kind == "table" and (own := preprocessing.reader.surveyed):
                 unscaled = preprocessing.labels == Quantity(scale=None)
@@ -206,7 +208,7 @@ def _to_centre(federation: Federation, fitted: Preprocessing) -> TableReader | N
     if not (task and task.model in HEADS and federation.calibrates and reader.kind == "table"):
         return None
     kinds = {column.kind for column in reader.columns}
-    is_plain = not (fitted.public_rows or task.scaling or "text" in kinds)
+    is_plain = not (fitted.public_rows or task.scaling or task.start_from or "text" in kinds)
     return reader if is_plain and "number" in kinds else None
 
 

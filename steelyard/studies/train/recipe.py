@@ -8,13 +8,12 @@ from pydantic import ValidationError, model_validator
 
 from steelyard.config.task import Outputs
 from steelyard.core.errors import InputError
+from steelyard.data.features.inherited import METADATA_KEY
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.records import Fitted
 from steelyard.data.seal_history import SealHistory
 from steelyard.membership.bundle import Bundle
 from steelyard.studies.glm.model import METADATA_KEY as REGRESSION_KEY
-
-METADATA_KEY = "steelyard"
 
 
 class Provenance(Fitted):

@@ -12,21 +12,22 @@ from steelyard.config.federation import Federation
 from steelyard.config.task import HEADS, Outputs
 from steelyard.core.errors import InputError
 from steelyard.core.files import write_file
+from steelyard.data.features.inherited import METADATA_KEY
 from steelyard.data.features.preprocessing import Preprocessing
 from steelyard.data.sources import study_digest
 from steelyard.studies.train.dataset import TrainingData, layer_widths
+from steelyard.studies.train.model.building import make_task
 from steelyard.studies.train.model.outputs import read
 from steelyard.studies.train.model.spectral import spectral_vectors
 from steelyard.studies.train.model.testing import outputs_of, reading_of
 from steelyard.studies.train.model.warm_start import read_tensors
-from steelyard.studies.train.recipe import METADATA_KEY, Provenance, Recipe, read_recipe, short_key
+from steelyard.studies.train.recipe import Provenance, Recipe, read_recipe, short_key
 from steelyard.studies.train.task import Task
 
 
 def save_model(
     federation: Federation,
     folder: Path,
-    task: Task,
     module: nn.Module,
     preprocessing: Preprocessing,
     holdout: float,
@@ -34,6 +35,7 @@ def save_model(
 ) -> None:
     """Frozen parameters and buffers are left out, where building the module again gives them."""
     settings = TrainingData(federation, folder).settings
+    task = make_task(settings, preprocessing, folder)
     silos = [short_key(key) for key in federation.keyring.keys.values()]
     study = study_digest(federation, folder).hex()
     recipe = Recipe(

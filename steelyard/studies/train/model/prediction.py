@@ -1,7 +1,10 @@
 """Applying a finished model to new rows."""
 
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +17,7 @@ from steelyard.core.errors import InputError
 from steelyard.data.features.labels import Classes, Quantity
 from steelyard.data.features.preprocessing import Preprocessing, usable_rows
 from steelyard.data.records import Array, Records, quoted
+from steelyard.data.tables.frames import with_frames_saved
 from steelyard.studies.glm.model import RegressionModel
 from steelyard.studies.train.model.building import build_head, make_task
 from steelyard.studies.train.model.model_file import read_model
@@ -23,6 +27,8 @@ from steelyard.studies.train.model.testing import outputs_of, reading_of
 from steelyard.studies.train.model.warm_start import misfit
 from steelyard.studies.train.recipe import Recipe, is_regression
 from steelyard.studies.train.task import Task
+
+R = TypeVar("R", bound=Records)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +50,10 @@ class TrainedModel:
     objective: str
     task: Task = field(repr=False)
 
-    def predict(self, path: Location) -> Predictions:
-        """`path` holds the kind of data that the model was trained on. It needs no labels."""
-        records = self.preprocessing.reader.read(Path(path))
+    def predict(self, rows: Location | Any) -> Predictions:
+        """A path or a table, of the kind that the model was trained on. It needs no labels."""
+        records = _read(self.preprocessing.reader.read, rows)
+        path = records.source
         if not len(records):
             raise InputError(f"{path}: holds no rows to predict.")
         features = self.preprocessing.features(records)
@@ -66,6 +73,11 @@ class TrainedModel:
             raw = reading.outputs if reading and reading.are_values else main_output(outputs)
             return Predictions(records, raw.reshape(count, -1).squeeze(1).numpy())
         return _classified(records, reading, labels.names if isinstance(labels, Classes) else ())
+
+
+def _read(read: Callable[[Path], R], rows: Location | Any) -> R:
+    with tempfile.TemporaryDirectory() as folder:
+        return read(Path(with_frames_saved(rows, Path(folder))))
 
 
 def _classified(records: Records, reading: Reading, named: tuple[str, ...]) -> Predictions:
@@ -90,11 +102,11 @@ class FittedRegression:
 
     model: RegressionModel
 
-    def predict(self, path: Location) -> Predictions:
+    def predict(self, rows: Location | Any) -> Predictions:
         """A class, an expected label, or a hazard ratio against the cohort's average row."""
-        table = self.model.read_rows(Path(path))
+        table = _read(self.model.read_rows, rows)
         if not len(table):
-            raise InputError(f"{path}: holds no rows to predict.")
+            raise InputError(f"{table.source}: holds no rows to predict.")
         means, classes = self.model.means(table), self.model.classes
         if not classes:
             return Predictions(table, means)

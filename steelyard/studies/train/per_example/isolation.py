@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from steelyard.core.arrays import Flags
+from steelyard.core.units import MOST_SEATS
 from steelyard.studies.train.per_example.gradients import ClosedForm, Gradients, Piece, Vectorised
 from steelyard.studies.train.task import Rows
 
@@ -46,6 +47,7 @@ class Isolation:
     def gradients(self, rows: Rows, held: Flags, seats: range) -> tuple[Gradients | None, Flags]:
         """Those of some seats, and at which of them a row is held and did not raise."""
         found: list[Found] = []
+        self._seed += MOST_SEATS  # each call's rows get random numbers of their own
         for start in seats[:: self._gradients.batch]:
             span = slice(start, min(start + self._gradients.batch, seats.stop))
             batch = Rows(rows.inputs[span], rows.targets[span])

@@ -1,6 +1,5 @@
 """Adam as the server's step, for networks whose layers' gradients differ widely in size."""
 
-import os
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,9 +7,9 @@ import numpy as np
 from steelyard.config import Federation
 from steelyard.core.arrays import Float32, Floats
 
-_FIRST, _SECOND = float(os.environ.get("B1", 0.8)), 0.99
+_FIRST, _SECOND = 0.8, 0.99
 """The share of each running moment that a round keeps."""
-_RATE = 0.02
+_RATE = 0.03
 
 
 class Adam:

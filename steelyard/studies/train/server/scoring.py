@@ -116,7 +116,7 @@ class ScoringCoordinator(StagedCoordinator):
 
     def _effects(self) -> dict[str, ColumnEffect] | None:
         task, fitted = self.topology.federation.training_task, self.preprocessing
-        if not (self.finished and task and task.model == "additive" and fitted):
+        if not (self.finished and task and task.model == "additive" and fitted and self.sums):
             return None
         return column_effects(self.design, self.sums, fitted, self.training.server.result)
 
@@ -154,7 +154,5 @@ class CloudCoordinator(ScoringCoordinator):
         if self.is_surveying or not (fitted := self.preprocessing):
             return []
         federation, holdout = self.topology.federation, self.design.holdout if self.tally else 0
-        save_model(
-            federation, self._folder, self._task, self.handed_over(), fitted, holdout, out / MODEL
-        )
+        save_model(federation, self._folder, self.handed_over(), fitted, holdout, out / MODEL)
         return [MODEL]
