@@ -143,3 +143,11 @@ def test_a_policy_for_one_of_two_such_names_does_not_cover_the_other(tmp_path):
     asked = SimpleNamespace(member=SimpleNamespace(folder=tmp_path))
     assert policy._allows(["t", "age"], ["t", "AGE"], asked)
     assert not policy._allows(["t", "age"], ["T"], asked)
+
+
+def test_codes_are_no_units_and_a_stray_note_shifts_no_column(tmp_path):
+    (tmp_path / "a.csv").write_text("state,degree,y\nPA,MS,yes\nMS,MS,no\nNM,MS,no\n")
+    assert cells_of(sealed(tmp_path, "a.csv"))["state"] == ["PA", "MS", "NM"]
+    rows = [f"{n}\t{n + 40}\t{'note' * (n == 5)}\n" for n in range(30)]
+    (tmp_path / "b.tsv").write_text("".join(["id\tage\n", *rows]))
+    assert cells_of(sealed(tmp_path, "b.tsv"))["age"][:2] == ["40", "41"]

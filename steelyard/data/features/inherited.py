@@ -55,6 +55,7 @@ def _difference(settings: TrainingTask, reader: AnyReader, old: Preprocessing) -
         return "other classes"
     if isinstance(own := old.reader, TableReader):
         names = {column.name for column in own.columns}
-        if own.label != settings.label or names != set(settings.columns or names):
+        barred = {*settings.ignore, getattr(reader, "id_column", None)}
+        if own.label != settings.label or names != set(settings.columns or names) - barred:
             return "another label, or other columns"
     return None

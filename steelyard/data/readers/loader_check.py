@@ -4,7 +4,6 @@ This finds the usual mistakes, such as scaling by the file's maximum. It proves 
 """
 
 import logging
-import random
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from steelyard.core.errors import InputError
 from steelyard.data.readers.images import files_below
 from steelyard.data.readers.neighbouring_files import neighbours_of
 from steelyard.data.records import Examples, log
+from steelyard.data.seeding import seeded
 
 _SAMPLE_ROWS = 200
 _MOST_FILES = 3
@@ -74,7 +74,7 @@ class _Trial:
         if content is not None:
             self._stand_in.write_bytes(content)
         try:
-            with seeded_and_quiet(seed):
+            with _seeded_and_quiet(seed):
                 return self._load(self._source)
         except InputError:
             return None
@@ -125,18 +125,11 @@ def _mirrored(source: Path, file: Path) -> Iterator[tuple[Path, Path]]:
 
 
 @contextmanager
-def seeded_and_quiet(seed: int) -> Iterator[None]:
-    import torch
-
-    python, numpy, level = random.getstate(), np.random.get_state(), log.level
+def _seeded_and_quiet(seed: int) -> Iterator[None]:
+    level = log.level
     log.setLevel(logging.CRITICAL)
     try:
-        with torch.random.fork_rng(devices=[]), redirect_stdout(None), np.errstate(all="ignore"):
-            random.seed(seed)
-            np.random.seed(seed)
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed), redirect_stdout(None), np.errstate(all="ignore"):
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
         log.setLevel(level)

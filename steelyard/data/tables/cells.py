@@ -19,6 +19,8 @@ def text_of(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT:
         return str(int(value))
+    if isinstance(value, float):  # as in a column that holds only floats
+        return str(pa.scalar(value, pa.float64()).cast(pa.string()).as_py())
     if isinstance(value, Decimal):
         digits = f"{value:f}"
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits

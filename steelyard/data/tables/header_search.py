@@ -93,7 +93,8 @@ def _above_row_names(opening: list[str], delimiter: str) -> Header | None:
     rows = [cells for cells, _ in rest if cells]
     wider = [cells for cells in rows if len(cells) == len(names) + 1]
     is_named = len({cells[0] for cells in wider}) > 0.9 * len(rows)
-    if is_named and all(names) and any(cells[-1].strip() for cells in wider):
+    # Rows that end in a delimiter are as wide, and a stray note in one must not shift them all.
+    if is_named and all(names) and sum(bool(cells[-1].strip()) for cells in wider) > len(wider) / 2:
         return Header(["", *(name.strip() for name in names)], delimiter, end)
     return None
 

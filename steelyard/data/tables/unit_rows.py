@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from steelyard.data.records import log
+from steelyard.data.records import tolerate
 from steelyard.data.tables.sheet import Sheet
 from steelyard.data.words import MISSING, key_of
 
@@ -16,6 +16,8 @@ _SIMPLE = (
     r"|inch(?:es)?|percent|[hd%‰$€£]|°[cf]|deg ?[cf]|usd|eur|gbp|x?10[\^e*]?\d+)"
 )
 _UNIT = re.compile(rf"(?![a-z]$|\d+$)(?:{_SIMPLE}|1(?=/))(?: ?/ ?[\d.]*{_SIMPLE})*|[(\[]\D+[)\]]")
+_CODE = re.compile("(?!NA)[A-Z]{2}")
+"""Such as a state's or a degree's: `PA` and `MS` are no units."""
 _NUMBER_OR_DATE = r"^\W*\d+([.,]\d+)*([eE][-+]?\d+)?\W*$|^\s*\d+[-./]\w+[-./]\d+"
 
 
@@ -27,13 +29,16 @@ def without_units(path: Path, sheet: Sheet) -> Sheet:
     units, filled = np.zeros((2, len(rows)), int)
     for cells in sheet.columns if len(rows) else ():
         encoded = cells.take(rows).combine_chunks().dictionary_encode()
-        keys = [key_of(cell[:40]) for cell in encoded.dictionary.to_pylist()]
+        words = [cell[:40].strip() for cell in encoded.dictionary.to_pylist()]
+        keys = ["code" if _CODE.fullmatch(word) else key_of(word) for word in words]
         which = np.asarray(encoded.indices)
         units += np.array([bool(_UNIT.fullmatch(key)) for key in keys])[which]
         filled += np.array([key not in MISSING for key in keys])[which]
     rows = rows[((units > 1) & (2 * units >= filled)) | ((units == 1) & (filled == 1))]
     if not len(rows):
         return sheet
-    said = "%s, %s %s: holds units of measure (%s of %s rows): left out."
-    log.warning(said, path, sheet.step, sheet.lines[rows[0]], len(rows), f"{len(sheet.lines):,}")
+    problem = f"{path}, {sheet.step} {sheet.lines[rows[0]]}: holds units of measure"
+    tolerate(
+        len(rows), len(sheet.lines), problem, "left out", "If it is data, add a column of ids."
+    )
     return sheet.without(rows)

@@ -16,6 +16,7 @@ from steelyard.data import spilling
 from steelyard.data.readers.loaders import LoaderReader
 from steelyard.data.records import Examples
 from steelyard.data.sealed_rows import SealedRows
+from steelyard.data.seeding import seeded
 from steelyard.data.slots import Placing
 from steelyard.data.user_code import find_function
 from steelyard.membership.bundle import Bundle
@@ -65,6 +66,13 @@ class Two(nn.Module):
 class Tupled(nn.Linear):
     def forward(self, x): return x, super().forward(x)
 
+class Peak(nn.Linear):
+    def forward(self, x):
+        self.peak = max(self.peak, float(x.max()))
+        return F.linear(x / self.peak, self.weight)
+def stateful():
+    (module := Peak(4, 2)).peak = 1.0
+    return torch.jit.script(module)
 def two(): return Two()
 def linear(): return nn.Linear(4, 2)
 def three(): return nn.Linear(4, 3)
@@ -82,7 +90,7 @@ def parametrized():
     return nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Linear(4, 8)), nn.Linear(8, 2))
 def pretrained():
     import safetensors.torch
-    module, folder = linear(), Path(__file__).parent
+    module, folder, _ = linear(), Path(__file__).parent, "private"
     module.load_state_dict(safetensors.torch.load_file(folder / "w.safetensors"))
     return module
 
@@ -91,10 +99,12 @@ def of_label(outputs, targets): return bce(outputs[:, 0], targets.float())
 def ignoring(outputs, targets): return F.cross_entropy(outputs, targets, ignore_index=255)
 def second(outputs, targets): return F.nll_loss(outputs[1].log_softmax(1), targets)
 def by_hand(outputs, targets): return -outputs.gather(1, targets[:, None]).log().mean()
+def pushed(outputs, targets): return F.cross_entropy(outputs - F.one_hot(targets, 2), targets)
 def margin(outputs, targets): return {"margin": outputs.diff().abs().mean()}
 
 def jitter(row): return row + 0.1 * torch.randn(4)
 def fragile(row): return row.flip(0) if row[0] < 50 else 1 / 0
+def counted(row): return row + torch.randn(int(row[0].abs()) + 4)[-4:]
 LAST = []
 def leaky(row):
     LAST.append(row)
@@ -242,6 +252,16 @@ def test_each_round_has_a_fresh_view_and_a_row_that_fails_changes_no_other(folde
     assert (gradients(folder, inputs, "jitter") != gradients(folder, inputs, "jitter")).all()
     before, inputs[0, 0] = gradients(folder, inputs, "fragile"), 99
     assert (gradients(folder, inputs, "fragile")[1:] == before[1:]).all()
+    found = []
+    for inputs[0, 0] in 0, 40:
+        with seeded(0):
+            found.append(gradients(folder, inputs, "counted")[1:])
+    np.testing.assert_array_equal(*found)
+
+
+def test_a_loss_that_knows_the_label_is_not_asked_what_outputs_mean(folder):
+    result, _, found = run(folder, model="linear", loss="pushed")
+    assert result is None and found.probabilities is None
 
 
 @pytest.mark.parametrize(
@@ -250,6 +270,7 @@ def test_each_round_has_a_fresh_view_and_a_row_that_fails_changes_no_other(folde
         ({"augment": "leaky"}, "one row could change the next"),
         ({"loader": "resampled"}, "draws with replacement"),
         ({"start_from": "task.py"}, "cannot be read as safetensors"),
+        ({"model": "stateful"}, "may keep state in TorchScript"),
         ({"model": "tupled"}, "none is called `logits`"),
     ],
 )
@@ -282,13 +303,15 @@ def test_weights_that_the_model_reads_or_starts_from_reach_every_bundle(folder):
     for name, value in ("w", 1), ("start", 2):
         tensors = {"weight": torch.full((2, 4), float(value)), "bias": torch.zeros(2)}
         safetensors.torch.save_file(tensors, folder / f"{name}.safetensors")
+    (folder / "private").mkdir()
+    (folder / "private/rows.csv").write_text("secret")
     own = content(model="pretrained", start_from="start.safetensors")
     provision(*resolve(own, folder), folder / "out")
     (folder / "w.safetensors").unlink()
     for member in "cloud", "silos/a":
         bundle = Bundle(folder / "out" / member)
         assert open_study(bundle.federation, bundle.folder).parameters() == 10
-        assert not (bundle.folder / "train.txt").exists()
+        assert not {"train.txt", "private"} & {path.name for path in bundle.folder.iterdir()}
 
 
 def test_rows_past_the_limit_of_memory_lie_in_files(folder, monkeypatch):

@@ -1,12 +1,13 @@
 """`task.augment`: a fresh view of each row, made from that row alone."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from steelyard.core.errors import InputError
-from steelyard.data.readers.loader_check import seeded_and_quiet
+from steelyard.data.seeding import reseed, seeded
 from steelyard.data.user_code import blaming
 
 Augment = Callable[[Tensor], Tensor]
@@ -18,12 +19,13 @@ def views_of(inputs: Tensor, augment: Augment | None) -> Tensor:
     """A row for which it fails stays as it is, and no other row notices."""
     if augment is None:
         return inputs
-    views = inputs.clone()
-    for view, row in zip(views, inputs, strict=True):
-        try:
-            view.copy_(_view(row, augment))
-        except (Exception, SystemExit):
-            continue
+    views, first = inputs.clone(), int(torch.randint(2**62, ()))
+    with seeded(first):
+        for seat, row in enumerate(inputs):
+            # How many numbers one row draws may depend on it, and must not shift the next one's.
+            reseed(first + seat)
+            with suppress(Exception, SystemExit):
+                views[seat] = _view(row, augment)
     return views
 
 
@@ -32,7 +34,7 @@ def check_augment(augment: Augment, row: Tensor) -> None:
     found = []
     for value in _EXTREMES:
         views_of(torch.full_like(row, value)[None], augment)
-        with seeded_and_quiet(0), blaming("augment", augment.__name__):
+        with seeded(0), blaming("augment", augment.__name__):
             found.append(_view(row, augment))
     if not all(torch.equal(found[0], view) for view in found):
         raise InputError(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from steelyard.config.sources import Location, Source, StudySource, resolve
-from steelyard.config.task import TrainingTask
+from steelyard.config.task import Outputs, TrainingTask
 from steelyard.core.arrays import Float32
 from steelyard.core.errors import InputError
 from steelyard.data.features.labels import Classes, Quantity
@@ -22,7 +22,7 @@ from steelyard.studies.glm.model import RegressionModel
 from steelyard.studies.train.model.building import build_head, make_task
 from steelyard.studies.train.model.model_file import read_model
 from steelyard.studies.train.model.modules import build_for_training
-from steelyard.studies.train.model.outputs import Reading, main_output
+from steelyard.studies.train.model.outputs import Reading, main_output, read
 from steelyard.studies.train.model.testing import outputs_of, reading_of
 from steelyard.studies.train.model.warm_start import misfit
 from steelyard.studies.train.recipe import Recipe, is_regression
@@ -49,10 +49,12 @@ class TrainedModel:
     preprocessing: Preprocessing
     objective: str
     task: Task = field(repr=False)
+    outputs: Outputs | None
+    """As its file has them, for a loss that does not show that."""
 
-    def predict(self, rows: Location | Any) -> Predictions:
+    def predict(self, path: Location | Any) -> Predictions:
         """A path or a table, of the kind that the model was trained on. It needs no labels."""
-        records = _read(self.preprocessing.reader.read, rows)
+        records = _read(self.preprocessing.reader.read, path)
         path = records.source
         if not len(records):
             raise InputError(f"{path}: holds no rows to predict.")
@@ -69,15 +71,17 @@ class TrainedModel:
         like = labels.encode(records)[0] if labels.kind == "as loaded" else np.zeros(count, int)
         targets = torch.zeros_like(torch.from_numpy(like))
         reading = reading_of(self.task, outputs, targets)
+        if reading is None and self.outputs:
+            reading = read(self.outputs, self.task.loss, outputs, targets)
         if reading is None or reading.are_values or len(reading.outputs) % count:
             raw = reading.outputs if reading and reading.are_values else main_output(outputs)
             return Predictions(records, raw.reshape(count, -1).squeeze(1).numpy())
         return _classified(records, reading, labels.names if isinstance(labels, Classes) else ())
 
 
-def _read(read: Callable[[Path], R], rows: Location | Any) -> R:
+def _read(reader: Callable[[Path], R], rows: Location | Any) -> R:
     with tempfile.TemporaryDirectory() as folder:
-        return read(Path(with_frames_saved(rows, Path(folder))))
+        return reader(Path(with_frames_saved(rows, Path(folder))))
 
 
 def _classified(records: Records, reading: Reading, named: tuple[str, ...]) -> Predictions:
@@ -102,9 +106,9 @@ class FittedRegression:
 
     model: RegressionModel
 
-    def predict(self, rows: Location | Any) -> Predictions:
+    def predict(self, path: Location | Any) -> Predictions:
         """A class, an expected label, or a hazard ratio against the cohort's average row."""
-        table = _read(self.model.read_rows, rows)
+        table = _read(self.model.read_rows, path)
         if not len(table):
             raise InputError(f"{table.source}: holds no rows to predict.")
         means, classes = self.model.means(table), self.model.classes
@@ -168,4 +172,4 @@ def rebuild(
             "here. Use the code that the model was trained with."
         )
     module.load_state_dict(tensors, strict=False, assign=bool(recipe.widths))
-    return TrainedModel(module.eval(), preprocessing, recipe.objective, task)
+    return TrainedModel(module.eval(), preprocessing, recipe.objective, task, recipe.outputs)

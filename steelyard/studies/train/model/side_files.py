@@ -7,16 +7,17 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from steelyard.config.task import TrainingTask
 from steelyard.data.features.preprocessing import Preprocessing
-from steelyard.data.readers.images import files_below
 from steelyard.data.user_code import find_function, forget_code
 from steelyard.studies.train.model.building import make_task
+
+_WEIGHTS, _OF_SETTINGS = ".safetensors", (".json", ".yaml", ".yml", ".toml")
 
 _watching: list[set[Any]] = []
 
@@ -24,18 +25,20 @@ _watching: list[set[Any]] = []
 def side_files(
     settings: TrainingTask, fitted: Preprocessing, folder: Path, root: Path
 ) -> set[Path]:
-    """Those below `root` that are opened, or that the function `task.model` names.
-
-    Some libraries open files where Python cannot see it, which is why names count too.
+    """Those below `root`. What the code reads when it is imported may be a silo's own rows, so of
+    that only settings and weights count.
     """
-    forget_code()  # so that what it reads when it is imported shows
-    with _noting_opens() as opened:
-        make_task(settings.model_copy(update={"start_from": None}), fitted, folder).build()
-    paths = [Path(os.fsdecode(own)).resolve() for own in opened if not isinstance(own, int)]
-    for name in _names(inspect.unwrap(find_function("model", settings.model, folder))):
-        with suppress(OSError, ValueError):  # most text is no path
-            if root in (path := (root / name).resolve(strict=True)).parents:
-                paths += files_below(path) if path.is_dir() else [path]
+    forget_code()
+    with _noting_opens() as importing:
+        task = make_task(settings.model_copy(update={"start_from": None}), fitted, folder)
+    with _noting_opens() as building:
+        task.build()
+    paths = _paths(building) + [own for own in _paths(importing) if own.suffix in _OF_SETTINGS]
+    # Safetensors opens files where Python cannot see it.
+    for settings_file in [own for own in paths if own.name == "config.json"]:
+        paths += settings_file.parent.glob(f"*{_WEIGHTS}")
+    names = _names(inspect.unwrap(find_function("model", settings.model, folder)))
+    paths += [(root / name).resolve() for name in names if str(name).endswith(_WEIGHTS)]
     environment = Path(sys.prefix).resolve()
     return {
         path
@@ -43,6 +46,10 @@ def side_files(
         if root in path.parents and environment not in path.parents
         if path.suffix not in (".py", ".pyc") and path.is_file()
     }
+
+
+def _paths(opened: set[Any]) -> list[Path]:
+    return [Path(os.fsdecode(own)).resolve() for own in opened if not isinstance(own, int)]
 
 
 def _names(function: object) -> Iterator[str | Path]:

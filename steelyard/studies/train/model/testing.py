@@ -44,7 +44,14 @@ def why_unscored(task: Task) -> str:
 def reading_of(task: Task, outputs: Any, targets: Tensor) -> Reading | None:
     with torch.no_grad(), blaming("loss", getattr(task.loss, "__name__", "loss")):
         targets = targets.float() if targets.is_floating_point() else targets
-        return read(task.outputs, task.loss, tree_map(_copied, outputs), targets)
+        found, *others = (
+            read(task.outputs, task.loss, tree_map(_copied, outputs), own)
+            for own in (targets, torch.zeros_like(targets), torch.ones_like(targets))
+        )
+    zero, one = others
+    # A loss with a margin hands on outputs that already know the label.
+    knows = zero and one and not torch.equal(zero.outputs, one.outputs)
+    return None if knows else found
 
 
 def are_finite(outputs: Any) -> bool:

@@ -3,6 +3,7 @@
 A silo's own rows lend only their shape and type, so nothing that is decided here depends on them.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ Hook = Callable[[str, Any, tuple[Any, ...], Any], Any]
 """Takes a layer's name, the layer, its inputs and its output."""
 
 _PROBE_ROWS = 3
+_SCRIPT_STATE = re.compile(r"prim::SetAttr|(\[\]|Dict\(.*\)) = prim::GetAttr")
+"""A scripted module's attributes are out of reach of the copies that each row gets."""
 
 
 @contextmanager
@@ -52,8 +55,16 @@ def refuse_known_mixers(module: nn.Module) -> None:
     for name, layer in module.named_modules():
         if isinstance(layer, _BatchNorm) and not layer.track_running_stats:
             raise _refusal(name, layer, "normalises over the batch", "Use nn.GroupNorm instead")
+        if _SCRIPT_STATE.search(
+            str(getattr(layer, "inlined_graph", "")) if _is_script(layer) else ""
+        ):
+            raise _refusal(name, layer, "may keep state in TorchScript", "Return it unscripted")
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
             raise _refusal(name, layer, "rewrites the weights that it reads", "Remove `max_norm`")
+
+
+def _is_script(layer: nn.Module) -> bool:
+    return isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward")
 
 
 def refuse_mixing(module: nn.Module, like: Rows) -> None:
