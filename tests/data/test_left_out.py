@@ -149,5 +149,6 @@ def test_codes_are_no_units_and_a_stray_note_shifts_no_column(tmp_path):
     (tmp_path / "a.csv").write_text("state,degree,y\nPA,MS,yes\nMS,MS,no\nNM,MS,no\n")
     assert cells_of(sealed(tmp_path, "a.csv"))["state"] == ["PA", "MS", "NM"]
     rows = [f"{n}\t{n + 40}\t{'note' * (n == 5)}\n" for n in range(30)]
+    (tmp_path / "seal.arrow").unlink()
     (tmp_path / "b.tsv").write_text("".join(["id\tage\n", *rows]))
     assert cells_of(sealed(tmp_path, "b.tsv"))["age"][:2] == ["40", "41"]

@@ -15,6 +15,7 @@ from steelyard.core.clipping import Terms
 from steelyard.simulation.simulator import Simulator
 from steelyard.studies.train.model.calibration import class_errors
 from steelyard.studies.train.per_example.gradients import ClosedForm, RowByRow, Vectorised
+from steelyard.studies.train.per_example.probing import made_up
 from steelyard.studies.train.task import Rows, Task
 from tests.studies.train.rig import RecordLearner
 from tests.studies.train.test_heads import stack
@@ -126,7 +127,7 @@ def test_every_way_to_the_gradients_gives_one_payload(objective, monkeypatch):
     _, learner = calibrated(module, objective)
     assert isinstance(learner.prepare(rows), ClosedForm)
     payload = learner.payload(rows, ROWS, terms_for(module))
-    for way in RowByRow(module, learner._loss), Vectorised(module, learner._loss, rows.inputs[0]):
+    for way in RowByRow(module, learner._loss), Vectorised(module, learner._loss, made_up(rows, 1)):
         monkeypatch.setattr(learner, "prepare", lambda _, way=way: way)
         np.testing.assert_allclose(
             learner.payload(rows, ROWS, terms_for(module)), payload, atol=1e-6

@@ -29,9 +29,6 @@ def of_nans():
 def paired():
     return InAPair(6, 2)
 
-def of_the_first(outputs, targets):
-    return cross_entropy(outputs[0], targets)
-
 def broken(module, rows):
     raise KeyError("no such column")
 
@@ -104,7 +101,7 @@ def no_signal_handlers(monkeypatch):
         ("silo", {"model": "of_nans"}, "NaN or infinity"),
         ("silo", {"model": "unscorable"}, "on the test rows"),
         ("silo", {"train": "idle"}, "left the model as it was"),
-        ("silo", {"model": "paired", "loss": "of_the_first"}, "the module gives a tuple"),
+        ("silo", {"model": "paired"}, "none is called `logits`"),
         ("record", {"loss": "squeezed"}, "every row"),
         ("record", {"loss": "cox"}, "needs several rows"),
         ("record", {"loss": "exact_cox"}, "needs several rows"),
