@@ -145,7 +145,9 @@ class Schedule:
             assert all(paid[silo] > 0.999 * _CAP for silo in willing), "an approval is lost"
             rows = found["groups"]["all"]["rows"] if "groups" in found else None
             count = rows["value"] if rows else sum(own["value"] for own in found["columns"]["ward"])
-            assert abs(count - sum(SIZES[silo] for silo in paid if paid[silo])) < 150, "a result is wrong"
+            assert abs(count - sum(SIZES[silo] for silo in paid if paid[silo])) < 150, (
+                "a result is wrong"
+            )
 
 
 def _until_it_works(action):
