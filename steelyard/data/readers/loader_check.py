@@ -49,7 +49,7 @@ class _Trial:
 
     def change_rows(self, file: Path, most_rows: int | None) -> bool:
         """Whether the loader could be tried."""
-        neighbours = neighbours_of(file, most_rows)
+        neighbours = neighbours_of(file, most_rows, self._stand_in == self._source)
         base = neighbours and self._loaded(neighbours.base)
         if not (neighbours and base):
             return False

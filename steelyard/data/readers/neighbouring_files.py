@@ -33,12 +33,13 @@ class Neighbours:
     """Without its last row."""
 
 
-def neighbours_of(path: Path, most_rows: int | None) -> Neighbours | None:
+def neighbours_of(path: Path, most_rows: int | None, is_whole: bool) -> Neighbours | None:
     """Of the file's first rows, or all. None for a format that is not known, or a huge file."""
     if path.stat().st_size > _MOST_BYTES and (most_rows is None or path.suffix in _ARRAY_FILES):
         return None
     if path.suffix not in _ARRAY_FILES:
-        return _of_text(path, most_rows)
+        # A whole source of a line or two says where the rows are, or how to make them.
+        return _of_text(path, most_rows, _FEWEST_ROWS if is_whole else 1)
     read, write = _ARRAY_FILES[path.suffix]
     try:
         arrays = read(path)
@@ -70,13 +71,12 @@ def _extremes(dtype: np.dtype[np.generic]) -> Iterator[tuple[str, float]]:
         yield "NaN", np.nan
 
 
-def _of_text(path: Path, most_rows: int | None) -> Neighbours | None:
+def _of_text(path: Path, most_rows: int | None, fewest_lines: int) -> Neighbours | None:
     with path.open("rb") as file:
         content = file.read(_MOST_BYTES if most_rows is None else 2**22)
     lines = content.splitlines(keepends=True)
     lines = lines[: -1 if len(content) < path.stat().st_size else None][:most_rows]
-    # A line or two name where the rows are, or how to make them, and are no rows themselves.
-    if b"\0" in content or len(lines) < _FEWEST_ROWS:
+    if b"\0" in content or len(lines) < fewest_lines:
         return None
     middle = len(lines) // 2
     line, edits = lines[middle], []

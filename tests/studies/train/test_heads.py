@@ -103,8 +103,7 @@ def test_no_row_changes_one_bit_of_anothers_gradient(hidden, scale):
 def test_a_batch_that_fails_by_chance_loses_no_row(way, monkeypatch):
     module, rows = stack() if way is ClosedForm else hooked(), rows_of()
     learner, call = learner_of(module), way.__call__
-    # Only a model of one's own is first tried on a made-up batch.
-    failures = [False] * (way is Vectorised) + [True, False, True]
+    failures = [True, False, True]
     expected = learner.payload(rows, ROWS, Terms(1))
 
     def flaky(*arguments):
