@@ -147,12 +147,15 @@ class Clerk:
                     log.error("%s", error)
 
     def _revoke(self, standing: Standing) -> None:
-        study, ledger = standing.submission.digest, self._silo.ledger
-        own = ledger.approvals.get(study)
-        if own and own.name == standing.name and own.cap != 0:
-            if study in self._silo.studies:
+        if (own := self._approval_of(standing)) and own.cap != 0:
+            if own.study in self._silo.studies:
                 self._put_away()
-            ledger.revoke(study)
+            self._silo.ledger.revoke(own.study)
+
+    def _approval_of(self, standing: Standing) -> Approval | None:
+        """An analyst can claim the digest of any study, so the name must fit too."""
+        own = self._silo.ledger.approvals.get(standing.submission.digest)
+        return own if own and own.name == standing.name else None
 
     def _hear(self) -> None:
         reply, before = ask(self._desk, Request(look=self._look)), self._look
@@ -196,10 +199,8 @@ class Clerk:
     def _close(self, own: Standing, heard: Standing) -> None:
         # First, so that no upload that is still on record can be opened later.
         self._revoke(own)
-        ledger, study = self._silo.ledger, own.submission.digest
-        # An analyst can claim the digest of any study.
-        if (approval := ledger.approvals.get(study)) and approval.name == own.name:
-            if ledger.spent_on.get(study):
+        if approval := self._approval_of(own):
+            if self._silo.ledger.spent_on.get(approval.study):
                 own.results.update(
                     {n: heard.results[n] for n in RESULT_FILES if n in heard.results}
                 )

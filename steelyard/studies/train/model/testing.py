@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from steelyard.data.user_code import blaming
 from steelyard.studies.results.intervals import Interval
@@ -42,13 +42,14 @@ def why_unscored(task: Task) -> str:
 
 
 def reading_of(task: Task, outputs: Any, targets: Tensor) -> Reading | None:
+    targets = targets.float() if targets.is_floating_point() else targets
+    if task.outputs:
+        return read(task.outputs, task.loss, outputs, targets)
     with torch.no_grad(), blaming("loss", getattr(task.loss, "__name__", "loss")):
-        targets = targets.float() if targets.is_floating_point() else targets
-        found, *others = (
-            read(task.outputs, task.loss, tree_map(_copied, outputs), own)
+        found, zero, one = (
+            read(None, task.loss, tree_map_only(Tensor, Tensor.clone, outputs), own)
             for own in (targets, torch.zeros_like(targets), torch.ones_like(targets))
         )
-    zero, one = others
     # A loss with a margin hands on outputs that already know the label.
     knows = zero and one and not torch.equal(zero.outputs, one.outputs)
     return None if knows else found
@@ -83,10 +84,6 @@ def _joined(*parts: Any) -> Any:
         return parts[0]
     whole = torch.cat([part if part.ndim else part[None] for part in parts]).cpu()
     return whole.float() if whole.is_floating_point() else whole
-
-
-def _copied(leaf: Any) -> Any:
-    return leaf.clone() if isinstance(leaf, Tensor) else leaf
 
 
 def _usual_scores(reading: Reading | None) -> Scores | None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from steelyard.core.units import MOST_SEATS
 from steelyard.core.vectors import Dense, Outer, Part
 from steelyard.studies.train.model.heads import Head, as_head
+from steelyard.studies.train.model.outputs import Loss
 from steelyard.studies.train.model.parameters import count_parameters, spans, trainable
 from steelyard.studies.train.per_example.kernels import mappable_kernels, product
 from steelyard.studies.train.per_example.probing import activations, linear_products, made_up, run
@@ -19,7 +20,6 @@ from steelyard.studies.train.per_example.state import copies_of, run_apart, run_
 from steelyard.studies.train.per_example.vmap_safety import OperationWatch
 from steelyard.studies.train.task import Rows
 
-Loss = Callable[[Tensor, Tensor], Tensor]
 ByUse = dict[int, list[Tensor]]
 """By the `id` of a weight: a tensor for each product that it is in."""
 

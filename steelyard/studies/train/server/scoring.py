@@ -134,21 +134,24 @@ class CloudCoordinator(ScoringCoordinator):
             log.warning("the model gets no score, as %s", why_unscored(task))
 
     def restore(self, state: Mapping[str, Floats]) -> None:
+        super().restore(self._migrated(state) if FIRST_FORMAT in state else state)
+
+    def _migrated(self, state: Mapping[str, Floats]) -> Mapping[str, Floats]:
         shared = TrainingData(self.topology.federation, self._folder).shared
         reader = shared.preprocessing.reader
-        encoder = getattr(reader, "encoder", None) if FIRST_FORMAT in state else None
+        encoder = getattr(reader, "encoder", None)
         if encoder and not encoder.has_fixed_features(reader.kind == "images"):
             raise InputError(
                 "task.encoder: this run was begun by a release that pooled its states in another "
                 "way, so its weights do not fit these features. Start a new run in another folder."
             )
-        if FIRST_FORMAT in state and (gains := shared.whitening) is not None:
+        if (gains := shared.whitening) is not None:
             # Its components were not whitened. With this, the first layer gives what it gave.
             scales, first = np.ones(len(state["model"]), np.float32), next(self.module.parameters())
             scales[: first.numel()] = np.tile(gains, len(first))
             models = state.keys() & {"model", "average"}
             state = {**state, **{key: state[key] / scales for key in models}}
-        super().restore(state)
+        return state
 
     def save(self, out: Path) -> list[str]:
         if self.is_surveying or not (fitted := self.preprocessing):
